@@ -1,0 +1,211 @@
+//! One member of a Raft group, from its founding to its stop.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hawser_host::{Host, Task};
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::ClientWriteError;
+use openraft::impls::ProgressResponder;
+use openraft::storage::RaftLogStorage;
+use openraft::vote::RaftLeaderId;
+use openraft::{LogIdOptionExt, ReadPolicy, SnapshotPolicy};
+use tokio::sync::watch;
+use tonic::service::Routes;
+
+use crate::compaction;
+use crate::log::Log;
+use crate::machine::{Applier, Checkpoint, Outcome, StateMachine, write_checkpoint};
+use crate::store::Store;
+use crate::takeover::Takeover;
+use crate::transport::{self, Identity, Network, Peers};
+use crate::types::{LogId, Member, Membership, Payload, Raft, ServerId, SnapshotMeta, StoredMembership, Term, Vote};
+use crate::view::{self, View};
+use crate::wire::{damaged, pb};
+
+/// A follower campaigns once it has heard nothing for the longer election timeout plus a random one: 550 to 700 ms.
+/// That is five missed heartbeats, and over twice a disk stall of 200 ms.
+fn config() -> openraft::Config {
+    openraft::Config {
+        heartbeat_interval: 100,
+        election_timeout_min: 200,
+        election_timeout_max: 350,
+        enable_pre_vote: Some(true),
+        // A leader that reaches one follower of five would otherwise keep that follower's vote from the others.
+        quorum_loss_probe_interval: Some(1000),
+        // A restarted leader has usually been replaced, and must not depose its successor.
+        enable_leader_restore: Some(false),
+        broadcast_submitted_on_append: Some(true),
+        install_snapshot_timeout: 600_000,
+        // `compaction` decides both, by bytes.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        api_channel_size: Some(4096),
+        notification_channel_size: Some(4096),
+        ..openraft::Config::default()
+    }
+}
+
+/// Writes what a founding member starts from: the members, and the first state. Every founder gets the same.
+pub async fn found(store: Arc<dyn Store>, members: BTreeMap<ServerId, Member>, state: Checkpoint) -> io::Result<()> {
+    let founder = *members.keys().next().ok_or_else(|| io::Error::other("a cluster needs a server"))?;
+    let origin = LogId::from(pb::LogId { term: 0, index: 0 });
+    let last_membership = StoredMembership::new(Some(origin), Membership::from(members));
+    write_checkpoint(&*store, &SnapshotMeta { last_log_id: Some(origin), last_membership }, state)?.0.publish()?;
+    let mut log = Log::open(store)?;
+    log.purge(origin).await?;
+    log.save_vote(&Vote::new(0, founder)).await
+}
+
+/// This server does not lead in the term that was asked for. A proposal that gets this may yet be committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this server is not the leader")]
+pub struct NotLeader;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub last_index: u64,
+    pub applied_index: u64,
+    pub snapshot_index: u64,
+    pub purged_index: u64,
+}
+
+pub struct Replica {
+    raft: Raft,
+    view: watch::Receiver<View>,
+    routes: Routes,
+    _tasks: Vec<Task>,
+}
+
+impl Replica {
+    /// Restores `machine` from a store that [`found`] made, and joins the group. Serve [`Replica::routes`] next.
+    pub async fn start(
+        host: Host,
+        identity: Identity,
+        store: Arc<dyn Store>,
+        machine: Arc<dyn StateMachine>,
+    ) -> io::Result<Self> {
+        let open = {
+            let (host, store) = (host.clone(), store.clone());
+            move || Ok((Log::open(store.clone())?, Applier::open(host, store, machine)?))
+        };
+        let (log, applier) = host.blocking(open).await?;
+        // A server that forgot its vote or its log could help elect a leader that lacks committed entries.
+        if applier.is_blank() || !log.has_vote() {
+            return Err(damaged("the store has lost its snapshot or its log"));
+        }
+        let growth = applier.growth();
+        let id = identity.server;
+        let peers = Arc::new(Peers::new(host.clone(), identity));
+        let config = Arc::new(config().validate().map_err(io::Error::other)?);
+        let raft = Raft::new(id, config, Network(peers.clone()), log.clone(), applier);
+        let raft = host.scope(raft).await.map_err(io::Error::other)?;
+
+        let (views, mut view) = watch::channel(View::default());
+        let takeover = Arc::new(Takeover { raft: raft.clone(), peers, open_appends: watch::Sender::new(0) });
+        let tasks = vec![
+            host.spawn(view::keep_current(raft.clone(), views)),
+            host.spawn(takeover.clone().watch_leaders(view.clone())),
+            host.spawn(compaction::snapshot_when_due(raft.clone(), growth)),
+            host.spawn(compaction::purge_after_snapshots(raft.clone(), log)),
+            host.spawn(open_first_term(raft.clone(), view.clone())),
+        ];
+        view.wait_for(|view| !view.seats.is_empty()).await.map_err(io::Error::other)?;
+        Ok(Self { raft, view, routes: transport::routes(takeover, store), _tasks: tasks })
+    }
+
+    pub fn id(&self) -> ServerId {
+        *self.raft.node_id()
+    }
+
+    /// The service that peers call.
+    pub fn routes(&self) -> Routes {
+        self.routes.clone()
+    }
+
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.view.clone()
+    }
+
+    pub fn progress(&self) -> Progress {
+        let metrics = self.raft.data_metrics();
+        let metrics = metrics.borrow_watched();
+        let index = |id: Option<LogId>| id.index().unwrap_or(0);
+        Progress {
+            last_index: index(metrics.last_log),
+            applied_index: index(metrics.last_applied),
+            snapshot_index: index(metrics.snapshot),
+            purged_index: index(metrics.purged),
+        }
+    }
+
+    fn leads(&self, term: Term) -> bool {
+        let view = self.view.borrow();
+        view.term == term && view.leader == Some(self.id())
+    }
+
+    /// Appends `command` once, in `term` only, and gives what applying it gave.
+    pub async fn propose(&self, term: Term, command: Bytes) -> Result<Outcome, NotLeader> {
+        let leader = Vote::new(term.0, self.id()).leader_id.to_committed();
+        while self.leads(term) {
+            let (responder, result) = ProgressResponder::complete_only();
+            let write = self.raft.write(Payload(command.clone())).with_leader(leader).responder(responder);
+            write.await.map_err(|_| NotLeader)?;
+            match result.await.map_err(|_| NotLeader)? {
+                Ok(written) => return written.data.ok_or(NotLeader),
+                // Nothing was appended: the quorum has been slow to answer, and may yet.
+                Err(ClientWriteError::ForwardToLeader(_)) => tokio::time::sleep(Duration::from_millis(5)).await,
+                Err(_) => break,
+            }
+        }
+        Err(NotLeader)
+    }
+
+    /// Returns once a quorum has confirmed, after this call began, that this server leads in `term`, and everything
+    /// committed before then is applied here. A read that follows is linearizable.
+    pub async fn confirm(&self, term: Term) -> Result<(), NotLeader> {
+        while self.leads(term) {
+            match self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await {
+                Ok(_) if self.raft.as_leader().is_ok_and(|leader| leader.term() == term.0) => return Ok(()),
+                Err(error)
+                    if matches!(
+                        error.api_error(),
+                        Some(openraft::errors::LinearizableReadError::QuorumNotEnough(_))
+                    ) => {}
+                _ => break,
+            }
+        }
+        Err(NotLeader)
+    }
+
+    /// Waits until the replica has stopped by itself, as it does when its store fails, and gives the cause.
+    pub async fn failure(&self) -> io::Error {
+        let mut view = self.view.clone();
+        while view.changed().await.is_ok() {}
+        match self.raft.is_initialized().await {
+            Err(fatal) => io::Error::other(fatal),
+            Ok(_) => io::Error::other("the replica has stopped"),
+        }
+    }
+
+    pub async fn shutdown(&self) {
+        drop(self.raft.shutdown().await);
+    }
+}
+
+/// A new cluster has no leader to wait for, so its first member asks for votes as soon as the others are up.
+async fn open_first_term(raft: Raft, view: watch::Receiver<View>) {
+    for _ in 0..50 {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        let (term, first) = {
+            let view = view.borrow();
+            (view.term, view.seats.first().map(|seat| seat.id))
+        };
+        if term != Term(0) || first != Some(*raft.node_id()) || raft.trigger().elect(true).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The store on a real disk: records in sled, synced by a thread of their own, and the snapshot in a file.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tempfile::NamedTempFile;
+
+use super::records::Records;
+use super::{Change, Draft, Flushed, Store};
+
+const SNAPSHOT: &str = "snapshot";
+const DRAFTS: &str = "drafts";
+
+type Commit = (Vec<Change>, Flushed);
+
+pub struct DiskStore {
+    folder: PathBuf,
+    records: Mutex<Records>,
+    flusher: Option<(mpsc::Sender<Commit>, JoinHandle<()>)>,
+}
+
+impl DiskStore {
+    /// Opens the store in `folder`, or makes an empty one there.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let drafts = folder.join(DRAFTS);
+        fs::create_dir_all(&drafts)?;
+        for abandoned in fs::read_dir(&drafts)? {
+            fs::remove_file(abandoned?.path())?;
+        }
+        let records = Records::open(&folder.join("records"))?;
+        let (commits, queue) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("flusher".into()).spawn({
+            let records = records.clone();
+            move || flush_until_closed(&records, &queue)
+        })?;
+        Ok(Self { folder: folder.to_owned(), records: Mutex::new(records), flusher: Some((commits, thread)) })
+    }
+}
+
+/// All the commits that came during one sync share the next.
+fn flush_until_closed(records: &Records, queue: &mpsc::Receiver<Commit>) {
+    // After a failed sync the kernel may have dropped the dirty pages, so a later success would be a lie.
+    let mut health: io::Result<()> = Ok(());
+    while let Ok(first) = queue.recv() {
+        let (changes, waiting): (Vec<_>, Vec<_>) = std::iter::once(first).chain(queue.try_iter()).unzip();
+        health = health.and_then(|()| records.apply(changes.into_iter().flatten())).and_then(|()| records.sync());
+        for flushed in waiting {
+            flushed(health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())));
+        }
+    }
+}
+
+impl Drop for DiskStore {
+    /// Waits for the flusher, so that the folder can be opened again at once.
+    fn drop(&mut self) {
+        if let Some((commits, thread)) = self.flusher.take() {
+            drop(commits);
+            drop(thread.join());
+        }
+    }
+}
+
+impl Store for DiskStore {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        self.records.lock().get(key)
+    }
+
+    fn scan(&self, keys: Range<&[u8]>, limit: usize) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
+        self.records.lock().scan(keys, limit)
+    }
+
+    fn write(&self, changes: Vec<Change>) -> io::Result<()> {
+        self.records.lock().apply(changes)
+    }
+
+    fn commit(&self, changes: Vec<Change>, flushed: Flushed) {
+        let (commits, _) = self.flusher.as_ref().expect("only `drop` takes the flusher");
+        if let Err(mpsc::SendError((_, flushed))) = commits.send((changes, flushed)) {
+            flushed(Err(io::Error::other("the store's flusher has died")));
+        }
+    }
+
+    fn open_snapshot(&self) -> io::Result<Option<Box<dyn Read + Send>>> {
+        match File::open(self.folder.join(SNAPSHOT)) {
+            Ok(file) => Ok(Some(Box::new(BufReader::new(file)))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn draft_snapshot(&self) -> io::Result<Box<dyn Draft>> {
+        let file = NamedTempFile::new_in(self.folder.join(DRAFTS))?;
+        Ok(Box::new(DraftFile { file, folder: self.folder.clone() }))
+    }
+}
+
+struct DraftFile {
+    file: NamedTempFile,
+    folder: PathBuf,
+}
+
+impl Write for DraftFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Draft for DraftFile {
+    fn publish(self: Box<Self>) -> io::Result<()> {
+        self.file.as_file().sync_all()?;
+        self.file.persist(self.folder.join(SNAPSHOT))?;
+        File::open(&self.folder)?.sync_all()
+    }
+
+    fn reread(self: Box<Self>) -> io::Result<Box<dyn Read + Send>> {
+        let mut file = self.file.into_file();
+        file.rewind()?;
+        Ok(Box::new(BufReader::new(file)))
+    }
+}

@@ -1,0 +1,82 @@
+//! One server's belief about who leads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use crate::types::{Member, Raft, ServerId, Term};
+
+/// After this long without its quorum a leader stops saying that it leads, and without its leader so does a follower.
+/// It is past the election timeout, so that a slow disk does not end a leadership that would have survived.
+const DOUBT_AFTER: Duration = Duration::from_millis(1500);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seat {
+    pub id: ServerId,
+    pub member: Member,
+    pub votes: bool,
+}
+
+/// It may be stale: only [`Replica::confirm`](crate::Replica::confirm) proves that a server leads.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    pub term: Term,
+    pub leader: Option<ServerId>,
+    /// In order of name.
+    pub seats: Vec<Seat>,
+}
+
+impl View {
+    pub fn leader_seat(&self) -> Option<&Seat> {
+        self.seats.iter().find(|seat| Some(seat.id) == self.leader)
+    }
+}
+
+pub(crate) async fn keep_current(raft: Raft, view: watch::Sender<View>) {
+    let mut metrics = raft.server_metrics();
+    let mut vote_since = (None, Instant::now());
+    let mut seated = None;
+    loop {
+        let now = metrics.borrow_watched().clone();
+        if vote_since.0 != Some(now.vote) {
+            vote_since = (Some(now.vote), Instant::now());
+        }
+        let silence = if now.current_leader == Some(now.id) {
+            let acked = raft.data_metrics().borrow_watched().last_quorum_acked;
+            acked.map_or(Duration::MAX, |at| at.into_inner().elapsed()).min(vote_since.1.elapsed())
+        } else {
+            now.last_leader_contact.map_or(Duration::MAX, |at| at.into_inner().elapsed())
+        };
+        let (term, leader) = (Term(now.vote.leader_id.term), now.current_leader.filter(|_| silence < DOUBT_AFTER));
+        let reseated = !seated.as_ref().is_some_and(|seated| Arc::ptr_eq(seated, &now.membership_config));
+        view.send_if_modified(|view| {
+            let changed = (view.term, view.leader) != (term, leader);
+            (view.term, view.leader) = (term, leader);
+            if reseated {
+                let membership = &now.membership_config;
+                let votes = |id| membership.voter_ids().any(|voter| voter == id);
+                let seats =
+                    membership.nodes().map(|(&id, member)| Seat { id, member: member.clone(), votes: votes(id) });
+                view.seats = seats.collect();
+                view.seats.sort_by(|a, b| a.member.name.cmp(&b.member.name));
+            }
+            if changed {
+                match view.leader_seat() {
+                    Some(seat) => tracing::info!(term = term.0, leader = seat.member.name, "a leader is known"),
+                    None => tracing::info!(term = term.0, "no leader is known"),
+                }
+            }
+            changed || reseated
+        });
+        seated = Some(now.membership_config);
+        if let Ok(Err(_)) = timeout(CHECK_EVERY, metrics.changed()).await {
+            view.send_modify(|view| view.leader = None);
+            return;
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! A container's grant and its end.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::{AskKey, ContainerId, GrantSerial, Incarnation, Locality, NodeId};
+
+/// The right to run one container on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub id: ContainerId,
+    pub key: Arc<AskKey>,
+    pub locality: Locality,
+    pub node: NodeId,
+    pub incarnation: Incarnation,
+    pub serial: GrantSerial,
+}
+
+crate::words! {
+    ContainerState {
+        /// Granted, and not yet started.
+        Allocated = "ALLOCATED",
+        Running = "RUNNING",
+        /// Told to stop. It holds its room until its node confirms the end.
+        Stopping = "STOPPING",
+        Complete = "COMPLETE",
+    }
+}
+
+/// The process's own status, 128 plus the signal that killed it, or one of YARN's negative codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExitCode(pub i32);
+
+impl ExitCode {
+    pub const SUCCESS: Self = Self(0);
+    /// Its files could not be fetched, or its command could not be run.
+    pub const NOT_STARTED: Self = Self(-1000);
+    /// Released, never launched in time, or lost with its node.
+    pub const ABORTED: Self = Self(-100);
+    pub const DISKS_FAILED: Self = Self(-101);
+    pub const PREEMPTED: Self = Self(-102);
+    pub const KILLED_BY_SERVER: Self = Self(-106);
+    pub const APPLICATION_ENDED: Self = Self(-107);
+
+    /// Such an end uses up none of a master's attempts, and none of a task's retries.
+    pub fn is_the_clusters_doing(self) -> bool {
+        matches!(self, Self::ABORTED | Self::DISKS_FAILED | Self::PREEMPTED | Self::KILLED_BY_SERVER)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exit {
+    pub code: ExitCode,
+    pub diagnostics: Arc<str>,
+}
+
+impl Exit {
+    pub fn new(code: ExitCode, diagnostics: impl Into<Arc<str>>) -> Self {
+        Self { code, diagnostics: diagnostics.into() }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.diagnostics {
+            "" => write!(f, "exit code {}", self.code.0),
+            diagnostics => write!(f, "exit code {} ({diagnostics})", self.code.0),
+        }
+    }
+}
+
+/// A container has ended, and all its processes are gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Completion {
+    pub id: ContainerId,
+    pub key: Arc<AskKey>,
+    pub node: NodeId,
+    pub exit: Exit,
+}

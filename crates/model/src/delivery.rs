@@ -1,0 +1,66 @@
+//! What a master is told.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{AskKey, AttemptId, ContainerId, Cursor, Exit, Locality, NodeName, NodeState, Resources};
+
+/// A grant, with what its master needs to start it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    pub id: ContainerId,
+    pub key: Arc<AskKey>,
+    pub locality: Locality,
+    pub node: NodeName,
+    pub address: String,
+    /// Starts this container on that node, once.
+    pub token: Bytes,
+}
+
+/// A container has ended, and all its processes are gone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finished {
+    pub id: ContainerId,
+    pub key: Arc<AskKey>,
+    pub node: NodeName,
+    pub exit: Exit,
+}
+
+/// A node on which the application has had a container was lost, or has come back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeChange {
+    pub node: NodeName,
+    pub state: NodeState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Granted(Container),
+    Completed(Finished),
+    NodeChanged(NodeChange),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub events: Vec<Event>,
+    /// Just past these events. Sending it back says that they have been read.
+    pub cursor: Cursor,
+    /// What is free in the cluster.
+    pub headroom: Resources,
+    pub running_nodes: u32,
+}
+
+/// Where a master begins, and what earlier masters left it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    pub attempt: AttemptId,
+    pub cursor: Cursor,
+    /// The events from `cursor` to here had happened when it registered.
+    pub backlog_end: Cursor,
+    /// Of the last change that was applied.
+    pub sequence: u64,
+    /// Live containers that no event will announce. Some may not have been started.
+    pub containers: Vec<Container>,
+    pub checkpoint: Bytes,
+}

@@ -1,0 +1,112 @@
+//! What a container runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::limits::{LAUNCH_BYTES, NAME_BYTES, check_length};
+use crate::{Invalid, UnixMs, require};
+
+crate::words! {
+    Program {
+        /// The first argument names it, by a path or through `PATH`. No shell is involved.
+        Named = "named",
+        /// The node's own `hawser` binary, wherever that is installed.
+        Hawser = "hawser",
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum FileSource {
+    Inline(Bytes),
+    /// A file or folder that the node can read. It is refused if it has changed since `modified`.
+    Path {
+        path: String,
+        modified: UnixMs,
+    },
+}
+
+/// Put in the container's working folder before it starts, and made executable.
+#[derive(Clone, PartialEq, Eq)]
+pub struct LocalFile {
+    pub name: String,
+    pub source: FileSource,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct LaunchSpec {
+    pub program: Program,
+    pub arguments: Vec<Bytes>,
+    pub environment: BTreeMap<String, String>,
+    pub files: Vec<LocalFile>,
+}
+
+/// Any part may hold a secret, so none is printed.
+impl fmt::Debug for LaunchSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LaunchSpec({} bytes)", self.bytes())
+    }
+}
+
+impl LaunchSpec {
+    pub fn command(arguments: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let arguments = arguments.into_iter().map(|argument| Bytes::copy_from_slice(argument.as_ref())).collect();
+        Self { program: Program::Named, arguments, environment: BTreeMap::new(), files: Vec::new() }
+    }
+
+    /// Each item counts for a few bytes besides its own, so that a million empty ones are not free.
+    pub fn bytes(&self) -> usize {
+        let files = self.files.iter().map(|file| match &file.source {
+            FileSource::Inline(content) => file.name.len() + content.len(),
+            FileSource::Path { path, .. } => file.name.len() + path.len(),
+        });
+        let variables = self.environment.iter().map(|(name, value)| name.len() + value.len());
+        self.arguments.iter().map(Bytes::len).chain(variables).chain(files).map(|bytes| bytes + 8).sum()
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        self.validate_within(LAUNCH_BYTES)
+    }
+
+    /// As [`LaunchSpec::validate`], with room for the credential that the leader adds to a master's files.
+    pub fn validate_at_node(&self) -> Result<(), Invalid> {
+        self.validate_within(LAUNCH_BYTES + (64 << 10))
+    }
+
+    fn validate_within(&self, limit: usize) -> Result<(), Invalid> {
+        check_length("the command, with its environment and inline files,", self.bytes(), limit)?;
+        require!(self.arguments.first().is_some_and(|first| !first.is_empty()), "the command is empty");
+        require!(!self.arguments.iter().any(|argument| argument.contains(&0)), "an argument holds a NUL byte");
+        for (name, value) in &self.environment {
+            require!(!name.is_empty() && !name.contains(['=', '\0']), "{name:?} cannot name an environment variable");
+            require!(!value.contains('\0'), "the environment variable {name:?} holds a NUL byte");
+        }
+        let mut names = BTreeSet::new();
+        for LocalFile { name, source } in &self.files {
+            check_length("a file's name", name.len(), NAME_BYTES)?;
+            require!(
+                !matches!(&**name, "" | "." | "..") && !name.contains(['/', '\0']),
+                "{name:?} is not a plain file name"
+            );
+            require!(names.insert(name), "two files are named {name:?}");
+            if let FileSource::Path { path, .. } = source {
+                require!(path.starts_with('/'), "the path {path:?} is not absolute");
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_cannot_be_named_out_of_the_working_folder() {
+        for (name, is_valid) in [("job.py", true), ("..", false), ("../x", false), ("/etc/x", false), ("", false)] {
+            let files = vec![LocalFile { name: name.into(), source: FileSource::Inline(Bytes::new()) }];
+            assert_eq!(LaunchSpec { files, ..LaunchSpec::command(["true"]) }.validate().is_ok(), is_valid, "{name}");
+        }
+    }
+}

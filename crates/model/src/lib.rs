@@ -1,0 +1,64 @@
+//! The nouns of a cluster, in YARN's shapes, and the rules that make one valid.
+//! Never touches I/O, async code or wire types.
+
+mod application;
+mod ask;
+mod container;
+mod delivery;
+mod ids;
+mod launch;
+pub mod limits;
+mod names;
+mod node;
+mod principal;
+mod queue;
+mod report;
+mod resources;
+
+pub use application::{ApplicationState, FinalStatus, MasterEndpoint, MasterSpec, Submission};
+pub use ask::{Ask, AskKey, Change, Locality, Place, Shape};
+pub use container::{Completion, ContainerState, Exit, ExitCode, Grant};
+pub use delivery::{Container, Delivery, Event, Finished, NodeChange, Registration};
+pub use ids::{ApplicationId, AttemptId, ClusterId, ContainerId, Cursor, GrantSerial, Incarnation, NodeId, UnixMs};
+pub use launch::{FileSource, LaunchSpec, LocalFile, Program};
+pub use names::{NodeName, Partition, QueuePath, Rack, User};
+pub use node::{NodeSpec, NodeState};
+pub use principal::Principal;
+pub use queue::{QueueSpec, QueueTree};
+pub use report::{ApplicationFilter, ApplicationReport, ContainerReport, LogSource, NodeReport};
+pub use resources::{Mebibytes, Resources};
+
+/// Why a value cannot be accepted, in words for the person who gave it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Returns [`Invalid`] with the message unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Invalid(format!($($message)+)).into());
+        }
+    };
+}
+
+/// An enum without data whose variants print as the given words.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant),+
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $word),+
+                })
+            }
+        }
+    };
+}
+use words;

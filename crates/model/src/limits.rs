@@ -1,0 +1,52 @@
+//! The bounds on what users give. Each of these values is copied into the log and the memory of every server.
+
+use crate::{Invalid, require};
+
+/// Arguments, environment and inline files together. Linux gives a process 2 MiB for the first two.
+pub const LAUNCH_BYTES: usize = 1 << 20;
+/// YARN's default. The end of a longer text is kept.
+pub const DIAGNOSTICS_BYTES: usize = 64 << 10;
+/// What a node may say of one container's end.
+pub const EXIT_DIAGNOSTICS_BYTES: usize = 4 << 10;
+/// A checkpoint is written to the log whole, at each change.
+pub const CHECKPOINT_BYTES: usize = 64 << 10;
+/// Names of users, nodes, racks, queues, partitions, resources and files, and keys and tags.
+pub const NAME_BYTES: usize = 255;
+/// An application's name, and URLs.
+pub const TEXT_BYTES: usize = 4 << 10;
+pub const TAGS: usize = 32;
+pub const NAMED_RESOURCES: usize = 16;
+/// Of any one resource on a node or in an ask, so that no total can overflow.
+pub const RESOURCE_AMOUNT: u64 = 1 << 40;
+/// Rows of asks that one attempt holds: a hundred thousand splits with three replicas each fit.
+pub const ASK_ROWS: usize = 500_000;
+/// Asks, releases and blacklisted nodes in one change, which every server applies without a break.
+pub const CHANGE_ITEMS: usize = 200_000;
+pub const NODES: usize = 100_000;
+
+pub(crate) fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
+    require!(bytes <= limit, "{what} has {bytes} bytes, over the size limit of {limit}");
+    Ok(())
+}
+
+/// At most `limit` bytes from the end of `text`, where the cause of a failure usually is.
+pub fn keep_end(text: &str, limit: usize) -> String {
+    const CUT: &str = "...";
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let start = (text.len() - limit + CUT.len()..text.len()).find(|&at| text.is_char_boundary(at));
+    format!("{CUT}{}", &text[start.unwrap_or(text.len())..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::keep_end;
+
+    #[test]
+    fn a_long_text_keeps_its_end_and_whole_characters() {
+        assert_eq!(keep_end("short", 5), "short");
+        assert_eq!(keep_end("0123456789", 8), "...56789");
+        assert_eq!(keep_end("ééééé", 8), "...éé");
+    }
+}

@@ -1,0 +1,76 @@
+//! Names that people choose. Each is checked once, when it is made, and is cheap to copy.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::limits::{NAME_BYTES, check_length};
+use crate::{Invalid, require};
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Invalid> {
+    check_length(what, name.len(), NAME_BYTES)?;
+    require!(!name.is_empty(), "{what} is empty");
+    require!(
+        !name.chars().any(|c| c.is_control() || c.is_whitespace()),
+        "{what} has a space or a control character: {name:?}"
+    );
+    Ok(())
+}
+
+macro_rules! name {
+    ($($(#[$doc:meta])* $name:ident = $what:literal;)+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(name: &str) -> Result<Self, Invalid> {
+                check_name($what, name).map(|()| Self(name.into()))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    )+};
+}
+
+name! {
+    User = "the user's name";
+    /// The host name by which asks, and HDFS, know a node.
+    NodeName = "the node's name";
+    Rack = "the rack's name";
+    /// A label that sets nodes aside for the asks that name it.
+    Partition = "the label";
+    /// As in `root.default`.
+    QueuePath = "the queue's name";
+}
+
+impl Default for Rack {
+    fn default() -> Self {
+        Self("/default-rack".into())
+    }
+}
+
+impl Default for QueuePath {
+    fn default() -> Self {
+        Self("root.default".into())
+    }
+}
+
+impl QueuePath {
+    /// Whether this is `path`, with or without its leading `root.`.
+    pub fn names(&self, path: &Self) -> bool {
+        self == path || path.as_str().strip_prefix("root.") == Some(self.as_str())
+    }
+}

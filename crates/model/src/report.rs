@@ -1,0 +1,89 @@
+//! What the cluster tells people about applications and nodes.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+
+use crate::{
+    ApplicationId, ApplicationState, ContainerId, ContainerState, Exit, FinalStatus, MasterEndpoint, NodeName,
+    NodeSpec, NodeState, QueuePath, Resources, UnixMs, User,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApplicationReport {
+    pub id: ApplicationId,
+    pub name: String,
+    pub kind: String,
+    pub user: User,
+    pub queue: QueuePath,
+    pub priority: i32,
+    pub tags: BTreeSet<String>,
+    pub state: ApplicationState,
+    pub final_status: FinalStatus,
+    pub attempts: u32,
+    pub diagnostics: String,
+    pub submitted_at: UnixMs,
+    pub ended_at: Option<UnixMs>,
+    pub endpoint: MasterEndpoint,
+    /// From 0 to 1000, as the master last said. The leader alone knows it.
+    pub progress_permille: u32,
+    pub used: Resources,
+    /// Counts of containers, leaving out masters.
+    pub pending_containers: u64,
+    pub live_containers: u64,
+    pub ended_containers: u64,
+    /// Why something that it wants has not been granted. Empty when it wants nothing.
+    pub waiting_on: String,
+}
+
+impl ApplicationReport {
+    pub fn succeeded(&self) -> bool {
+        self.state == ApplicationState::Finished && self.final_status == FinalStatus::Succeeded
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ContainerReport {
+    pub id: ContainerId,
+    pub node: NodeName,
+    pub request_id: i64,
+    pub size: Resources,
+    pub state: ContainerState,
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeReport {
+    pub spec: NodeSpec,
+    pub state: NodeState,
+    /// It has missed heartbeats, and gets no grants, but is not yet lost.
+    pub silent: bool,
+    pub used: Resources,
+    pub containers: u64,
+}
+
+/// Every part that is given must match.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ApplicationFilter {
+    pub include_ended: bool,
+    pub user: Option<User>,
+    pub queue: Option<QueuePath>,
+    pub tag: Option<String>,
+}
+
+impl ApplicationFilter {
+    pub fn matches(&self, report: &ApplicationReport) -> bool {
+        (self.include_ended || !report.state.has_ended())
+            && self.user.as_ref().is_none_or(|user| *user == report.user)
+            && self.queue.as_ref().is_none_or(|queue| queue.names(&report.queue))
+            && self.tag.as_ref().is_none_or(|tag| report.tags.contains(tag))
+    }
+}
+
+/// A node that may hold logs of an application, and the ticket that it asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogSource {
+    pub node: NodeName,
+    pub address: String,
+    pub ticket: Bytes,
+}

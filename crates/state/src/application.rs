@@ -1,0 +1,147 @@
+//! An application, its current attempt, and its containers.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hawser_model::{
+    ApplicationId, ApplicationState, AttemptId, Completion, ContainerId, Exit, ExitCode, FinalStatus, Grant,
+    MasterEndpoint, MasterSpec, NodeId, NodeName, QueuePath, Resources, Submission, UnixMs, User,
+};
+use imbl::{OrdMap, OrdSet, Vector};
+
+use crate::{Asks, Outbox};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Application {
+    pub id: ApplicationId,
+    pub user: User,
+    pub queue: QueuePath,
+    pub submission: Arc<Submission>,
+    pub submitted_at: UnixMs,
+    pub attempt: Attempt,
+    /// Failed attempts that count against the limit.
+    pub failures: u32,
+    pub ending: Option<Ending>,
+    pub diagnostics: Arc<str>,
+    pub checkpoint: Bytes,
+    /// Those that hold room, of this attempt and earlier ones.
+    pub containers: OrdMap<ContainerId, Container>,
+    pub used: Resources,
+    /// The latest to end, for people to look at.
+    pub recently_ended: Vector<Completion>,
+    /// Leaving out masters.
+    pub ended_containers: u64,
+    /// Every node on which it has had a container.
+    pub nodes: OrdSet<NodeId>,
+}
+
+impl Application {
+    pub fn state(&self) -> ApplicationState {
+        match (&self.ending, &self.attempt.stage) {
+            (Some(ending), _) => ending.state,
+            (None, Stage::Registered) => ApplicationState::Running,
+            (None, Stage::Waiting | Stage::Starting) => ApplicationState::Accepted,
+        }
+    }
+
+    /// The master that should be given a container now, if any.
+    pub fn waiting_master(&self) -> Option<&MasterSpec> {
+        self.submission.master.as_ref().filter(|_| self.ending.is_none() && self.attempt.stage == Stage::Waiting)
+    }
+
+    pub fn master_container(&self) -> Option<&Container> {
+        self.containers.get(&self.attempt.master?)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub state: ApplicationState,
+    pub status: FinalStatus,
+    pub at: UnixMs,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub stage: Stage,
+    pub master: Option<ContainerId>,
+    /// Where the master before this one failed.
+    pub avoid: Option<NodeId>,
+    pub endpoint: MasterEndpoint,
+    pub next_container: u64,
+    /// Of the last change that was applied.
+    pub sequence: u64,
+    pub asks: Asks,
+    pub blacklist: OrdSet<NodeName>,
+    pub outbox: Outbox,
+}
+
+impl Attempt {
+    pub(crate) fn new(id: AttemptId, stage: Stage) -> Self {
+        Self {
+            id,
+            stage,
+            master: None,
+            avoid: None,
+            endpoint: MasterEndpoint::default(),
+            next_container: ContainerId::MASTER_SEQUENCE + 1,
+            sequence: 0,
+            asks: Asks::default(),
+            blacklist: OrdSet::new(),
+            outbox: Outbox::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// For a container in which to run the master.
+    Waiting,
+    /// The master has its container, or is unmanaged, and has yet to register.
+    Starting,
+    Registered,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    pub grant: Grant,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Granted,
+    Running,
+    Stopping { reason: StopReason, started: bool },
+}
+
+impl Phase {
+    /// Whether its node has said that it started.
+    pub fn has_started(self) -> bool {
+        matches!(self, Self::Running | Self::Stopping { started: true, .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopReason {
+    Released,
+    NeverLaunched,
+    AttemptFailed,
+    ApplicationEnded,
+}
+
+impl StopReason {
+    /// How a container that was told to stop is said to have ended, given what its node saw. One that ended by itself
+    /// first keeps its own code, or its master would run finished work again; but YARN's masters expect -100 for
+    /// whatever they released.
+    pub(crate) fn exit(self, seen: Exit) -> Exit {
+        match self {
+            Self::Released => Exit::new(ExitCode::ABORTED, "released by its master"),
+            _ if seen.code != ExitCode::KILLED_BY_SERVER => seen,
+            Self::NeverLaunched => Exit::new(ExitCode::ABORTED, "granted, but not launched in time"),
+            Self::AttemptFailed => Exit::new(ExitCode::KILLED_BY_SERVER, "stopped because its attempt failed"),
+            Self::ApplicationEnded => Exit::new(ExitCode::APPLICATION_ENDED, "stopped because its application ended"),
+        }
+    }
+}

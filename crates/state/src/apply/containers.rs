@@ -1,0 +1,137 @@
+//! A container's life: granted, started, told to stop, ended.
+
+use std::sync::Arc;
+
+use hawser_model::limits::keep_end;
+use hawser_model::{AskKey, Completion, ContainerId, Exit, Grant, GrantSerial, Locality, NodeId};
+
+use super::Step;
+use crate::command::{ExpireGrants, Place, Spot};
+use crate::{Cluster, Container, Effect, Event, Order, Phase, Refusal, Stage, StopReason};
+
+/// How many ended containers an application remembers, and how much of what was said of each.
+const RECENTLY_ENDED: usize = 1000;
+const REMEMBERED_DIAGNOSTICS_BYTES: usize = 512;
+
+impl Step<'_> {
+    /// The plan was made from an older state, so each spot is checked again, and dropped if it is stale.
+    pub(super) fn place(&mut self, Place { attempt: id, key, spots }: Place) -> Result<(), Refusal> {
+        let application = self.cluster.attempt(id)?;
+        let for_master = key.is_none();
+        let master_key = || application.waiting_master().map(|master| Arc::new(AskKey::new(0, master.shape.clone())));
+        let Some(key) = key.or_else(master_key) else { return Ok(()) };
+
+        self.touched.insert(id.application);
+        let Cluster { facts, index } = &mut *self.cluster;
+        let application = Arc::make_mut(facts.applications.get_mut(&id.application).expect("it was just found"));
+        for Spot { node: node_id, locality } in spots {
+            let attempt = &mut application.attempt;
+            let Some(node) = facts.nodes.get(node_id.index()) else { continue };
+            let fits = key.shape.size.fits_in(&index.loads[node_id.index()].free)
+                && node.spec.partition == key.shape.partition
+                && !attempt.blacklist.contains(&node.spec.name);
+            let wanted = match for_master {
+                true => fits && attempt.stage == Stage::Waiting && locality == Locality::Any,
+                false => fits && attempt.outbox.room_for_grants() > 0 && attempt.asks.claim(&key, &node.spec, locality),
+            };
+            if !wanted {
+                continue;
+            }
+            let sequence = if for_master { ContainerId::MASTER_SEQUENCE } else { attempt.next_container };
+            let grant = Grant {
+                id: ContainerId::new(id, facts.identity.epoch, sequence),
+                key: key.clone(),
+                locality,
+                node: node_id,
+                incarnation: node.incarnation,
+                serial: facts.next_serial,
+            };
+            facts.next_serial.0 += 1;
+            if for_master {
+                (attempt.stage, attempt.master) = (Stage::Starting, Some(grant.id));
+                self.effects.push(Effect::Order(node_id, Order::Launch(grant.id)));
+            } else {
+                attempt.next_container += 1;
+                attempt.outbox.events.push_back(Event::Granted(grant.clone()));
+            }
+            index.add_container(node, &grant);
+            application.used = application.used.plus(&key.shape.size);
+            if !application.nodes.contains(&node_id) {
+                application.nodes.insert(node_id);
+            }
+            application.containers.insert(grant.id, Container { grant, phase: Phase::Granted });
+        }
+        Ok(())
+    }
+
+    pub(super) fn expire_grants(&mut self, ExpireGrants { before }: ExpireGrants) -> Result<(), Refusal> {
+        let expired: Vec<_> = self.cluster.index.unlaunched.range(..before).map(|(_, &id)| id).collect();
+        expired.into_iter().for_each(|id| self.stop(id, StopReason::NeverLaunched));
+        Ok(())
+    }
+
+    fn set_phase(&mut self, id: ContainerId, serial: GrantSerial, phase: Phase) {
+        self.cluster.index.unlaunched.remove(&serial);
+        if let Some(container) = self.edit(id.application()).containers.get_mut(&id) {
+            container.phase = phase;
+        }
+    }
+
+    /// Does nothing to a container that is unknown or already stopping.
+    pub(super) fn stop(&mut self, id: ContainerId, reason: StopReason) {
+        let Some(&Container { grant: Grant { node, serial, .. }, phase }) = self.cluster.container(id) else { return };
+        if let Phase::Granted | Phase::Running = phase {
+            self.set_phase(id, serial, Phase::Stopping { reason, started: phase.has_started() });
+            self.effects.push(Effect::Order(node, Order::Stop(id, serial)));
+        }
+    }
+
+    /// `node` says that it runs a container. One that it should not have is stopped.
+    pub(super) fn mark_started(&mut self, node: NodeId, id: ContainerId) {
+        match self.cluster.container(id).filter(|it| it.grant.node == node).map(|it| (it.phase, it.grant.serial)) {
+            Some((Phase::Granted, serial)) => self.set_phase(id, serial, Phase::Running),
+            Some((Phase::Stopping { reason, .. }, serial)) => {
+                self.set_phase(id, serial, Phase::Stopping { reason, started: true })
+            }
+            Some((Phase::Running, _)) => {}
+            None => self.effects.push(Effect::Order(node, Order::Stop(id, GrantSerial(0)))),
+        }
+    }
+
+    /// Frees the room of a container on `node`, and tells its master. Nodes repeat their reports, so an unknown one is
+    /// passed over.
+    pub(super) fn complete(&mut self, node: NodeId, id: ContainerId, seen: Exit) {
+        if !self.cluster.index.loads[node.index()].containers.contains(&id) {
+            return;
+        }
+        let application = self.edit(id.application());
+        let Container { grant, phase } = application.containers.remove(&id).expect("a node holds only live containers");
+        let exit = match phase {
+            Phase::Stopping { reason, .. } => reason.exit(seen),
+            Phase::Granted | Phase::Running => seen,
+        };
+        let completion = Completion { id, key: grant.key.clone(), node, exit };
+        application.used = application.used.less(&grant.key.shape.size);
+        application.ended_containers += u64::from(!id.is_master());
+        let mut remembered = completion.clone();
+        if remembered.exit.diagnostics.len() > REMEMBERED_DIAGNOSTICS_BYTES {
+            remembered.exit.diagnostics = keep_end(&remembered.exit.diagnostics, REMEMBERED_DIAGNOSTICS_BYTES).into();
+        }
+        application.recently_ended.push_back(remembered);
+        if application.recently_ended.len() > RECENTLY_ENDED {
+            application.recently_ended.pop_front();
+        }
+
+        if application.ending.is_none() {
+            if application.attempt.master == Some(id) {
+                let counts = !completion.exit.code.is_the_clusters_doing();
+                let cause = format!("its master, {id}, ended with {} before it finished", completion.exit);
+                self.fail_attempt(id.application(), counts, &cause);
+            } else if !id.is_master() {
+                application.attempt.outbox.events.push_back(Event::Completed(completion));
+            }
+        }
+        let Cluster { facts, index } = &mut *self.cluster;
+        index.remove_container(&facts.nodes[node.index()], &grant);
+    }
+}

@@ -1,0 +1,149 @@
+//! The table of what an attempt still wants.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hawser_model::{Ask, AskKey, Locality, NodeName, NodeSpec, Place, Rack, Shape, UnixMs};
+use imbl::OrdMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub count: u32,
+    pub relax_locality: bool,
+}
+
+/// The rows of one key. No row has a count of 0.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub total: Row,
+    pub racks: OrdMap<Rack, Row>,
+    pub nodes: OrdMap<NodeName, u32>,
+    /// When it began to wait.
+    pub since: UnixMs,
+}
+
+impl Group {
+    fn rows(&self) -> usize {
+        1 + self.racks.len() + self.nodes.len()
+    }
+
+    /// Whether a container may be placed on `node` for the row that `locality` names.
+    pub fn allows(&self, node: &NodeSpec, locality: Locality) -> bool {
+        match locality {
+            Locality::Node => self.nodes.contains_key(&node.name),
+            Locality::Rack => self.racks.get(&node.rack).is_some_and(|row| row.relax_locality),
+            Locality::Any => self.total.relax_locality,
+        }
+    }
+
+    /// As in YARN, a grant counts against the row that it was made for, and each wider one.
+    fn count_grant(&mut self, node: &NodeSpec, locality: Locality) {
+        if locality == Locality::Node {
+            let left = self.nodes.get(&node.name).map_or(0, |count| count - 1);
+            self.set(&Place::Node(node.name.clone()), Row { count: left, relax_locality: true });
+        }
+        if let Some(&row) = self.racks.get(&node.rack).filter(|_| locality != Locality::Any) {
+            self.set(&Place::Rack(node.rack.clone()), Row { count: row.count - 1, ..row });
+        }
+        self.total.count -= 1;
+    }
+
+    fn set(&mut self, place: &Place, row: Row) {
+        match (place, row.count) {
+            (Place::Any, _) => self.total = row,
+            (Place::Rack(rack), 0) => drop(self.racks.remove(rack)),
+            (Place::Rack(rack), _) => drop(self.racks.insert(rack.clone(), row)),
+            (Place::Node(name), 0) => drop(self.nodes.remove(name)),
+            (Place::Node(name), count) => drop(self.nodes.insert(name.clone(), count)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Asks {
+    groups: OrdMap<Arc<AskKey>, Group>,
+    /// How many groups have each shape.
+    shapes: BTreeMap<Shape, u32>,
+    rows: usize,
+    pending: u64,
+}
+
+impl Asks {
+    /// In the order in which they are served.
+    pub fn groups(&self) -> impl Iterator<Item = (&Arc<AskKey>, &Group)> {
+        self.groups.iter()
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.shapes.keys()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// How many containers are wanted in all.
+    pub fn pending(&self) -> u64 {
+        self.pending
+    }
+
+    /// The rows of one group that would make it again.
+    pub fn rows_of<'a>(key: &'a AskKey, group: &'a Group) -> impl Iterator<Item = Ask> + 'a {
+        let racks = group.racks.iter().map(|(rack, &row)| (Place::Rack(rack.clone()), row));
+        let nodes =
+            group.nodes.iter().map(|(name, &count)| (Place::Node(name.clone()), Row { count, relax_locality: true }));
+        let rows = std::iter::once((Place::Any, group.total)).chain(racks).chain(nodes);
+        rows.map(|(place, Row { count, relax_locality })| Ask { key: key.clone(), place, count, relax_locality })
+    }
+
+    /// Replaces rows, which may come in any order.
+    pub fn set(&mut self, asks: impl IntoIterator<Item = Ask>, now: UnixMs) {
+        let mut edited = BTreeMap::new();
+        for Ask { key, place, count, relax_locality } in asks {
+            let group = edited.entry(Arc::new(key)).or_insert_with_key(|key| {
+                let total = Row { count: 0, relax_locality: true };
+                self.take(key).unwrap_or_else(|| Group {
+                    total,
+                    racks: OrdMap::new(),
+                    nodes: OrdMap::new(),
+                    since: now,
+                })
+            });
+            group.set(&place, Row { count, relax_locality });
+        }
+        edited.into_iter().for_each(|(key, group)| self.put(key, group));
+    }
+
+    /// Counts a grant against the group, if it still wants one there.
+    pub(crate) fn claim(&mut self, key: &AskKey, node: &NodeSpec, locality: Locality) -> bool {
+        let Some(group) = self.groups.get_mut(key).filter(|group| group.allows(node, locality)) else { return false };
+        self.rows -= group.rows();
+        group.count_grant(node, locality);
+        self.rows += group.rows();
+        self.pending -= 1;
+        if group.total.count == 0 {
+            self.take(key);
+        }
+        true
+    }
+
+    fn take(&mut self, key: &AskKey) -> Option<Group> {
+        let group = self.groups.remove(key)?;
+        self.rows -= group.rows();
+        self.pending -= u64::from(group.total.count);
+        match self.shapes.get_mut(&key.shape) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.shapes.remove(&key.shape)),
+        }
+        Some(group)
+    }
+
+    fn put(&mut self, key: Arc<AskKey>, group: Group) {
+        if group.total.count > 0 {
+            self.rows += group.rows();
+            self.pending += u64::from(group.total.count);
+            *self.shapes.entry(key.shape.clone()).or_default() += 1;
+            self.groups.insert(key, group);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The one invariant checker, shared by tests and by anything else that doubts a replica.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use hawser_model::{NodeState, Resources};
+
+use crate::index::Index;
+use crate::{Application, Asks, Cluster, Event, Phase, Stage};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub rule: &'static str,
+    pub subject: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} breaks the rule that {}", self.subject, self.rule)
+    }
+}
+
+#[derive(Default)]
+struct Findings(Vec<Violation>);
+
+impl Findings {
+    fn expect(&mut self, holds: bool, subject: impl fmt::Display, rule: &'static str) {
+        if !holds {
+            self.0.push(Violation { rule, subject: subject.to_string() });
+        }
+    }
+}
+
+impl Cluster {
+    /// Recounts from scratch what `apply` tracks step by step. It takes time in proportion to the whole state.
+    pub fn check(&self) -> Vec<Violation> {
+        let mut findings = Findings::default();
+        let recounted = Index::build(&self.facts);
+        findings.expect(recounted == self.index, "the index", "it equals a recount");
+        findings.expect(recounted.node_ids.len() == self.facts.nodes.len(), "the node list", "names are unique");
+        findings.expect(recounted.archived.len() == self.facts.archive.len(), "the archive", "ids are unique");
+        for (node, load) in self.facts.nodes.iter().zip(&recounted.loads) {
+            let name = &node.spec.name;
+            findings.expect(node.shrunk || load.used.fits_in(&node.spec.capacity), name, "no node is overcommitted");
+            findings.expect(
+                node.state == NodeState::Running || load.containers.is_empty(),
+                name,
+                "a lost node holds nothing",
+            );
+        }
+        let issued = self.facts.applications.keys().chain(self.facts.reserved.keys()).chain(&recounted.archived);
+        let mut seen = BTreeSet::new();
+        for id in issued {
+            findings.expect(seen.insert(id), id, "an id is reserved, live or archived, and only one of them");
+            let is_counted =
+                id.cluster_timestamp != self.facts.identity.timestamp || id.number < self.facts.next_application;
+            findings.expect(is_counted, id, "ids lie below the next to be issued");
+        }
+        let mut serials = BTreeSet::new();
+        for application in self.facts.applications.values() {
+            self.check_application(application, &mut findings);
+            for container in application.containers.values() {
+                let grant = &container.grant;
+                let is_fresh = grant.serial < self.facts.next_serial && serials.insert(grant.serial);
+                findings.expect(is_fresh, grant.id, "a serial is issued once");
+                let is_housed = self.node(grant.node).is_some_and(|node| node.incarnation == grant.incarnation);
+                findings.expect(is_housed, grant.id, "a container is on its node's current incarnation");
+            }
+        }
+        findings.0
+    }
+
+    fn check_application(&self, application: &Application, findings: &mut Findings) {
+        let (id, attempt) = (application.id, &application.attempt);
+        findings.expect(self.queue(&application.queue).is_ok(), id, "its queue exists");
+        let used =
+            application.containers.values().fold(Resources::default(), |sum, it| sum.plus(&it.grant.key.shape.size));
+        findings.expect(used == application.used, id, "its use is the sum of its containers");
+
+        let mut asks = Asks::default();
+        attempt.asks.groups().for_each(|(key, group)| asks.set(Asks::rows_of(key, group), group.since));
+        findings.expect(asks == attempt.asks, id, "its asks equal a recount");
+        let may_ask = application.ending.is_none() && attempt.stage == Stage::Registered;
+        findings.expect(may_ask || asks.pending() == 0, id, "only a registered master has asks");
+
+        let is_managed = application.submission.master.is_some();
+        match application.ending {
+            Some(_) => {
+                findings.expect(!application.containers.is_empty(), id, "what has ended and holds nothing is archived")
+            }
+            None => findings.expect(
+                application.master_container().is_some() == (is_managed && attempt.stage != Stage::Waiting),
+                id,
+                "a managed master has a container unless it is waiting for one",
+            ),
+        }
+        for (&container, held) in &application.containers {
+            let is_issued = container == held.grant.id
+                && container.application() == id
+                && (container.attempt.number, container.sequence()) < (attempt.id.number, attempt.next_container);
+            findings.expect(is_issued, container, "a container's id was issued by its application");
+            let may_run = Some(container) == attempt.master || (application.ending.is_none() && !container.is_master());
+            let is_stopping = matches!(held.phase, Phase::Stopping { .. });
+            findings.expect(may_run || is_stopping, container, "whatever has no more use is stopping");
+        }
+
+        let (mut granted, mut completed) = (BTreeSet::new(), BTreeSet::new());
+        for event in &attempt.outbox.events {
+            match event {
+                Event::Granted(grant) => {
+                    let is_first = !completed.contains(&grant.id) && granted.insert(grant.id);
+                    findings.expect(is_first, grant.id, "a grant is announced once, before its completion");
+                }
+                Event::Completed(ended) => {
+                    let is_last = !application.containers.contains_key(&ended.id) && completed.insert(ended.id);
+                    findings.expect(is_last, ended.id, "a completion is announced once, after its room is free");
+                }
+                Event::NodeChanged(..) => {}
+            }
+        }
+        for container in granted.difference(&completed) {
+            findings.expect(
+                application.containers.contains_key(container),
+                container,
+                "no container vanishes unannounced",
+            );
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a snapshot holds. Everything else is derived from it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use hawser_model::{ApplicationId, ClusterId, GrantSerial, Incarnation, NodeSpec, NodeState, QueueTree, User};
+use imbl::{OrdMap, Vector};
+
+use crate::Application;
+
+/// Its collections share structure, so a clone takes constant time, and is how a snapshot begins.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Facts {
+    pub identity: Identity,
+    pub queues: Arc<QueueTree>,
+    pub next_application: u32,
+    pub next_serial: GrantSerial,
+    /// Ids given out and not yet submitted, with who may submit them.
+    pub reserved: OrdMap<ApplicationId, User>,
+    pub applications: OrdMap<ApplicationId, Arc<Application>>,
+    /// The applications in the history, in the order in which they went there.
+    pub archive: Vector<Archived>,
+    /// By `NodeId`.
+    pub nodes: Vector<Arc<Node>>,
+}
+
+impl Facts {
+    pub fn new(identity: Identity, queues: QueueTree) -> Self {
+        Self {
+            identity,
+            queues: Arc::new(queues),
+            next_application: 1,
+            next_serial: GrantSerial(1),
+            reserved: OrdMap::new(),
+            applications: OrdMap::new(),
+            archive: Vector::new(),
+            nodes: Vector::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub cluster: ClusterId,
+    /// The first part of every application id.
+    pub timestamp: u64,
+    /// Part of every container id, and of the fence that nodes put on orders.
+    pub epoch: u32,
+    pub key: SigningKey,
+}
+
+/// Signs every token.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct SigningKey(pub [u8; 32]);
+
+impl fmt::Debug for SigningKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SigningKey(..)")
+    }
+}
+
+/// What must stay in memory of a finished application, to recognize a repeated submission.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Archived {
+    pub id: ApplicationId,
+    pub user: User,
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub spec: NodeSpec,
+    /// The random id in the agent's data folder.
+    pub store: u64,
+    pub incarnation: Incarnation,
+    pub state: NodeState,
+    /// It came back with less capacity than it had in use. Only then may use exceed capacity.
+    pub shrunk: bool,
+}

@@ -1,0 +1,141 @@
+//! The state that every server holds: commands go in, effects come out.
+//! Never touches I/O, a clock, randomness or scheduling policy: equal logs must give equal states.
+
+mod application;
+mod apply;
+mod asks;
+mod check;
+pub mod command;
+mod facts;
+pub mod index;
+mod outbox;
+mod refusal;
+mod report;
+
+use hawser_model::{
+    ApplicationId, ApplicationReport, AttemptId, ContainerId, ContainerReport, Grant, GrantSerial, NodeId, NodeName,
+    QueuePath, QueueSpec,
+};
+
+pub use application::{Application, Attempt, Container, Ending, Phase, Stage, StopReason};
+pub use apply::Reply;
+pub use asks::{Asks, Group, Row};
+pub use check::Violation;
+pub use command::Command;
+pub use facts::{Archived, Facts, Identity, Node, SigningKey};
+use index::Index;
+pub use outbox::{Event, Outbox};
+pub use refusal::Refusal;
+
+/// What a server should do because of a command.
+///
+/// A failover can lose an order or repeat it. So each is safe to repeat, and a new leader finds those still owed with
+/// [`Cluster::orders_for`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Order(NodeId, Order),
+    /// The node's incarnation has ended.
+    Dismiss(NodeId),
+    /// Something that the application's master or its watchers wait for may have happened.
+    Changed(ApplicationId),
+    /// Write a finished application to the history.
+    Archive(Box<Record>),
+    /// Remove one from the history.
+    Forget(ApplicationId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Start a master. Other containers are started by their masters.
+    Launch(ContainerId),
+    /// Stop a container, or make sure that it never starts.
+    Stop(ContainerId, GrantSerial),
+}
+
+/// All that is kept of a finished application.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub report: ApplicationReport,
+    pub containers: Vec<ContainerReport>,
+    /// Where its logs may be.
+    pub nodes: Vec<NodeName>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    facts: Facts,
+    index: Index,
+}
+
+impl Cluster {
+    pub fn new(facts: Facts) -> Self {
+        Self { index: Index::build(&facts), facts }
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    /// An application that is running, or whose last containers are still stopping.
+    pub fn application(&self, id: ApplicationId) -> Option<&Application> {
+        self.facts.applications.get(&id).map(AsRef::as_ref)
+    }
+
+    pub fn container(&self, id: ContainerId) -> Option<&Container> {
+        self.application(id.application())?.containers.get(&id)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.facts.nodes.get(id.index()).map(AsRef::as_ref)
+    }
+
+    pub fn node_named(&self, name: &NodeName) -> Option<(NodeId, &Node)> {
+        let id = *self.index.node_ids.get(name)?;
+        Some((id, self.node(id)?))
+    }
+
+    pub fn queue(&self, path: &QueuePath) -> Result<&QueueSpec, Refusal> {
+        self.facts.queues.find(path).ok_or_else(|| Refusal::UnknownQueue {
+            asked: path.clone(),
+            known: self.facts.queues.leaves.iter().map(|leaf| leaf.path.as_str()).collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    /// The application whose current attempt is `attempt`, unless it has ended.
+    pub fn attempt(&self, attempt: AttemptId) -> Result<&Application, Refusal> {
+        let id = attempt.application;
+        match self.application(id) {
+            Some(application) if application.attempt.id != attempt => Err(Refusal::StaleAttempt(attempt)),
+            Some(application) if application.ending.is_none() => Ok(application),
+            None if !self.index.archived.contains(&id) => Err(Refusal::UnknownApplication(id)),
+            Some(_) | None => Err(Refusal::ApplicationEnded(id)),
+        }
+    }
+
+    pub fn containers_on(&self, node: NodeId) -> impl Iterator<Item = &Container> {
+        self.index
+            .loads
+            .get(node.index())
+            .into_iter()
+            .flat_map(|load| &load.containers)
+            .filter_map(|&id| self.container(id))
+    }
+
+    /// The orders that a node has yet to confirm.
+    pub fn orders_for(&self, node: NodeId) -> impl Iterator<Item = Order> {
+        self.containers_on(node).filter_map(|Container { grant: Grant { id, serial, .. }, phase }| match phase {
+            Phase::Granted => id.is_master().then_some(Order::Launch(*id)),
+            Phase::Running => None,
+            Phase::Stopping { .. } => Some(Order::Stop(*id, *serial)),
+        })
+    }
+
+    /// Every grant below this has been launched or withdrawn, so its token is of no more use.
+    pub fn token_floor(&self) -> GrantSerial {
+        self.index.unlaunched.first_key_value().map_or(self.facts.next_serial, |(&serial, _)| serial)
+    }
+}

@@ -1,0 +1,54 @@
+//! Commands, as the log stores them.
+
+use hawser_state::command::*;
+
+use super::{mirror, oneof};
+use crate::{pb, stored};
+
+mirror! { pb:
+    Ended { id, exit }
+}
+
+mirror! { stored:
+    Reserve { user }
+    Submit { user, submission }
+    Kill { application, diagnostics }
+    TrimHistory { keep }
+    Register { attempt, endpoint }
+    Amend { attempt, cursor, change }
+    Acknowledge { attempt, cursor }
+    Finish { attempt, status, diagnostics }
+    ExpireMaster { attempt }
+    Spot { node, locality }
+    Place { attempt, key, spots }
+    ExpireGrants { before }
+    Agent { node, incarnation }
+    Join { spec, store, replaces }
+    Describe { agent, spec }
+    Report { agent, started, ended }
+    Reconcile { agent, held }
+    Lose { agent }
+}
+
+oneof!(
+    Command,
+    stored::Command,
+    stored::command::Kind {
+        Reserve,
+        Submit,
+        Kill,
+        TrimHistory,
+        Register,
+        Amend,
+        Acknowledge,
+        Finish,
+        ExpireMaster,
+        Place,
+        ExpireGrants,
+        Join,
+        Describe,
+        Report,
+        Reconcile,
+        Lose
+    }
+);

@@ -1,0 +1,65 @@
+//! The state, as a snapshot stores it.
+
+use hawser_state::*;
+
+use super::{Convert, by, message, mirror, missing, variants};
+use crate::stored;
+use crate::stored::event::{Kind, NodeChanged};
+
+by!(SigningKey, Vec<u8>, |key| key.0.to_vec(), |key| Self(key.try_into().map_err(|_| missing("key"))?));
+
+variants! { stored:
+    Stage { Waiting, Starting, Registered }
+    StopReason { Released, NeverLaunched, AttemptFailed, ApplicationEnded }
+}
+
+mirror! { stored:
+    Identity { cluster, timestamp, epoch, key }
+    Node { spec, store, incarnation, state, shrunk }
+    Archived { id, user, key }
+    Ending { state, status, at }
+    Outbox { start; events }
+    Attempt { id, stage, master, avoid, endpoint, next_container, sequence, blacklist, outbox; asks }
+    Application {
+        id, user, queue, submission, submitted_at, attempt, failures, ending, diagnostics, checkpoint, used,
+        recently_ended, ended_containers, nodes; containers
+    }
+}
+
+message!(
+    Container,
+    stored::Container,
+    |container| stored::Container {
+        grant: container.grant.to_wire(),
+        started: container.phase.has_started(),
+        stopping: match container.phase {
+            Phase::Stopping { reason, .. } => Some(reason.to_wire()),
+            Phase::Granted | Phase::Running => None,
+        },
+    },
+    |wire| Self {
+        grant: Convert::from_wire(wire.grant)?,
+        phase: match (wire.stopping, wire.started) {
+            (Some(reason), started) => Phase::Stopping { reason: Convert::from_wire(reason)?, started },
+            (None, true) => Phase::Running,
+            (None, false) => Phase::Granted,
+        },
+    }
+);
+
+message!(
+    Event,
+    stored::Event,
+    |event| stored::Event {
+        kind: Some(match event {
+            Self::Granted(grant) => Kind::Granted(grant.to_wire()),
+            Self::Completed(completion) => Kind::Completed(completion.to_wire()),
+            Self::NodeChanged(node, state) => Kind::NodeChanged(NodeChanged { node: node.0, state: state.to_wire() }),
+        })
+    },
+    |wire| match wire.kind.ok_or_else(|| missing("event"))? {
+        Kind::Granted(grant) => Self::Granted(Convert::from_wire(grant)?),
+        Kind::Completed(completion) => Self::Completed(Convert::from_wire(completion)?),
+        Kind::NodeChanged(it) => Self::NodeChanged(Convert::from_wire(it.node)?, Convert::from_wire(it.state)?),
+    }
+);

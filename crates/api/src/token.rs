@@ -1,0 +1,134 @@
+//! Tokens: a message, and a keyed hash that only the key's holders can make.
+
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use hawser_model::{ApplicationId, ContainerId, GrantSerial, Incarnation, NodeName, Principal, Resources, User};
+use hawser_state::SigningKey;
+use prost::Message;
+
+use crate::convert::mirror;
+use crate::{Convert, pb};
+
+/// Lets people and secret scanners tell a token when they see one.
+const PREFIX: &str = "hawser_";
+
+/// Each use of a key hashes its own byte first, so that no token can pass for one of another kind.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Credential = 1,
+    NodeKey = 2,
+    Permit = 3,
+    LogTicket = 4,
+}
+
+fn sign(key: &[u8; 32], purpose: Purpose, body: &[u8]) -> blake3::Hash {
+    blake3::Hasher::new_keyed(key).update(&[purpose as u8]).update(body).finalize()
+}
+
+fn seal(key: &[u8; 32], purpose: Purpose, message: &impl Message) -> Vec<u8> {
+    let mut token = Vec::with_capacity(message.encoded_len() + blake3::OUT_LEN);
+    message.encode(&mut token).expect("a vector grows as needed");
+    let signature = sign(key, purpose, &token);
+    token.extend(signature.as_bytes());
+    token
+}
+
+fn open<M: Message + Default, T: Convert<M>>(key: &[u8; 32], purpose: Purpose, token: &[u8]) -> Option<T> {
+    let (body, signature) = token.split_last_chunk::<{ blake3::OUT_LEN }>()?;
+    // `Hash` compares in constant time.
+    (sign(key, purpose, body) == *signature).then(|| T::from_wire(M::decode(body).ok()?).ok())?
+}
+
+/// The bearer token of a person, a master or a node.
+pub fn issue(key: &SigningKey, principal: &Principal) -> String {
+    let credential: pb::Credential = principal.to_wire();
+    format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(seal(&key.0, Purpose::Credential, &credential)))
+}
+
+pub fn verify(key: &SigningKey, token: &str) -> Option<Principal> {
+    let sealed = URL_SAFE_NO_PAD.decode(token.strip_prefix(PREFIX)?).ok()?;
+    open::<pb::Credential, _>(&key.0, Purpose::Credential, &sealed)
+}
+
+/// What a container's token allows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permit {
+    pub id: ContainerId,
+    pub serial: GrantSerial,
+    pub incarnation: Incarnation,
+    pub size: Resources,
+    pub user: User,
+}
+
+struct LogTicket {
+    application: ApplicationId,
+}
+
+mirror! { pb:
+    Permit { id, serial, incarnation, size, user }
+    LogTicket { application }
+}
+
+/// Signs what one node will honour. A node knows only its own.
+#[derive(Clone, PartialEq, Eq)]
+pub struct NodeKey(pub [u8; 32]);
+
+impl fmt::Debug for NodeKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("NodeKey(..)")
+    }
+}
+
+impl NodeKey {
+    pub fn derive(key: &SigningKey, node: &NodeName) -> Self {
+        Self(sign(&key.0, Purpose::NodeKey, node.as_str().as_bytes()).into())
+    }
+
+    pub fn seal_permit(&self, permit: &Permit) -> Vec<u8> {
+        seal(&self.0, Purpose::Permit, &Convert::<pb::Permit>::to_wire(permit))
+    }
+
+    pub fn open_permit(&self, token: &[u8]) -> Option<Permit> {
+        open::<pb::Permit, _>(&self.0, Purpose::Permit, token)
+    }
+
+    pub fn seal_ticket(&self, application: ApplicationId) -> Vec<u8> {
+        seal(&self.0, Purpose::LogTicket, &Convert::<pb::LogTicket>::to_wire(&LogTicket { application }))
+    }
+
+    pub fn open_ticket(&self, ticket: &[u8]) -> Option<ApplicationId> {
+        open::<pb::LogTicket, LogTicket>(&self.0, Purpose::LogTicket, ticket).map(|ticket| ticket.application)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: SigningKey = SigningKey([1; 32]);
+
+    #[test]
+    fn a_credential_holds_only_under_its_key_and_unchanged() {
+        let person = Principal::Person { user: "etl".parse().unwrap(), is_admin: false };
+        let token = issue(&KEY, &person);
+        assert_eq!(verify(&KEY, &token), Some(person));
+        assert_eq!(verify(&SigningKey([2; 32]), &token), None);
+        for at in 0..token.len() {
+            let other = if &token[at..=at] == "A" { "B" } else { "A" };
+            assert_eq!(verify(&KEY, &format!("{}{other}{}", &token[..at], &token[at + 1..])), None);
+            assert_eq!(verify(&KEY, &token[..at]), None);
+        }
+    }
+
+    #[test]
+    fn a_ticket_opens_on_its_own_node_and_starts_nothing() {
+        let [here, there] = ["a", "b"].map(|name| NodeKey::derive(&KEY, &name.parse().unwrap()));
+        let application = ApplicationId { cluster_timestamp: 1, number: 2 };
+        let ticket = here.seal_ticket(application);
+        assert_eq!(here.open_ticket(&ticket), Some(application));
+        assert_eq!(there.open_ticket(&ticket), None);
+        assert_eq!(here.open_permit(&ticket), None);
+    }
+}

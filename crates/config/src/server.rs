@@ -1,0 +1,61 @@
+//! A server's file. Its name, its peers and its queues are not here: they are the cluster's, and are in its data.
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::file::Keys;
+use crate::{Address, ConfigError, Logging};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServerConfig {
+    pub data: PathBuf,
+    pub listen: Address,
+    pub settings: ServerSettings,
+    pub logging: Logging,
+}
+
+/// They take effect while this server leads. Only its verdicts reach the log, so servers may differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ServerSettings {
+    pub node_expiry: Duration,
+    pub master_expiry: Duration,
+    pub launch_expiry: Duration,
+    pub max_finished_applications: u32,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            node_expiry: Duration::from_secs(2 * 60),
+            master_expiry: Duration::from_secs(15 * 60),
+            launch_expiry: Duration::from_secs(10 * 60),
+            max_finished_applications: 10_000,
+        }
+    }
+}
+
+impl ServerConfig {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let mut keys = Keys::read(path)?;
+        let config = Self::take(&mut keys)?;
+        keys.finish().map(|()| config)
+    }
+
+    pub(crate) fn take(keys: &mut Keys) -> Result<Self, ConfigError> {
+        let (default, least) = (ServerSettings::default(), Duration::from_secs(1));
+        Ok(Self {
+            data: keys.path("data")?,
+            listen: keys.required("listen")?,
+            settings: ServerSettings {
+                node_expiry: keys.duration("node-expiry", least, default.node_expiry)?,
+                master_expiry: keys.duration("master-expiry", least, default.master_expiry)?,
+                launch_expiry: keys.duration("launch-expiry", least, default.launch_expiry)?,
+                max_finished_applications: keys
+                    .optional("max-finished-applications")?
+                    .map_or(default.max_finished_applications, NonZeroU32::get),
+            },
+            logging: Logging::take(keys)?,
+        })
+    }
+}

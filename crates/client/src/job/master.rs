@@ -1,0 +1,136 @@
+//! The built-in master.
+//!
+//! Each task is asked for under its own request id, so the cluster's state says which task every container is for.
+//! A master that takes over therefore knows what runs, starts what was only granted (a node never starts a container
+//! twice), and learns the rest from the checkpoint and the completions that were not read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hawser_host::Task;
+use hawser_model::{AskKey, Container, ContainerId, Event, FinalStatus, Registration};
+use tokio::sync::mpsc;
+
+use super::Job;
+use super::tasks::{Tasks, Verdict};
+use crate::client::LONG_POLL;
+use crate::{Code, Error, Master, Result};
+
+/// How many tasks wait for a grant at once. More would only make each change larger.
+const ASKED_AT_ONCE: usize = 256;
+
+struct Run {
+    job: Job,
+    master: Master,
+    tasks: Tasks,
+    /// Tasks that wait for a grant.
+    asked: BTreeSet<u32>,
+    /// Live containers, each with the call that starts it.
+    running: BTreeMap<ContainerId, (u32, Task)>,
+    /// Containers that their nodes would not start.
+    refused: mpsc::UnboundedSender<ContainerId>,
+    is_hopeless: bool,
+}
+
+/// Runs the job to its end, and finishes the application.
+pub async fn run_master(job: Job, master: Master, registration: Registration) -> Result<()> {
+    let (refused, mut refusals) = mpsc::unbounded_channel();
+    let tasks = Tasks::decode(&registration.checkpoint)?;
+    let mut run =
+        Run { job, master, tasks, asked: BTreeSet::new(), running: BTreeMap::new(), refused, is_hopeless: false };
+    registration.containers.iter().for_each(|container| run.start(container));
+    // Until the backlog is read, a task without a container may be one that has finished.
+    let mut cursor = registration.cursor;
+    let mut has_caught_up = false;
+    let mut saved = registration.checkpoint.to_vec();
+
+    while !run.is_hopeless && run.tasks.over() < run.job.count {
+        if !has_caught_up && cursor >= registration.backlog_end {
+            has_caught_up = true;
+            let running: BTreeSet<_> = run.running.values().map(|(task, _)| *task).collect();
+            let idle: Vec<_> = run.tasks.open().filter(|task| !running.contains(task)).collect();
+            idle.into_iter().for_each(|task| run.ask(task));
+        }
+        while has_caught_up
+            && run.asked.len() < ASKED_AT_ONCE
+            && let Some(task) = run.tasks.open_next(run.job.count)
+        {
+            run.ask(task);
+        }
+        let checkpoint = run.tasks.encode();
+        if checkpoint != saved {
+            run.master.set_checkpoint(checkpoint.clone());
+            saved = checkpoint;
+        }
+        run.master.set_progress(run.tasks.over().into(), run.job.count.into());
+
+        let delivery = tokio::select! {
+            biased;
+            Some(container) = refusals.recv() => {
+                run.master.release(container);
+                continue;
+            }
+            delivery = run.master.exchange(LONG_POLL) => delivery,
+        };
+        match delivery {
+            Ok(delivery) => {
+                cursor = delivery.cursor;
+                delivery.events.into_iter().for_each(|event| run.take(event, has_caught_up));
+            }
+            // The ask itself was refused, as when the nodes that could hold it have shrunk.
+            Err(Error::Refused { code: Code::FailedPrecondition | Code::InvalidArgument, message }) => {
+                return run.master.finish(FinalStatus::Failed, &message).await;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let (status, diagnostics) = match (run.tasks.failed, run.job.count) {
+        (0, _) => (FinalStatus::Succeeded, String::new()),
+        (_, count) if run.is_hopeless || count == 1 => (FinalStatus::Failed, run.tasks.first_failure),
+        (failed, count) => {
+            (FinalStatus::Failed, format!("{failed} of {count} tasks failed; {}", run.tasks.first_failure))
+        }
+    };
+    run.master.finish(status, &diagnostics).await
+}
+
+impl Run {
+    fn ask(&mut self, task: u32) {
+        self.asked.insert(task);
+        self.master.ask(AskKey::new(task.into(), self.job.shape.clone()), 1);
+    }
+
+    fn start(&mut self, container: &Container) {
+        let (id, task) = (container.id, container.key.request_id as u32);
+        let mut launch = self.job.launch.clone();
+        launch.environment.insert("HAWSER_TASK_INDEX".into(), task.to_string());
+        launch.environment.insert("HAWSER_TASK_COUNT".into(), self.job.count.to_string());
+        let (start, refused) = (self.master.launcher().start(container, &launch), self.refused.clone());
+        let starting = self.master.host().spawn(async move {
+            if let Err(error) = start.await {
+                tracing::warn!(task, container = %id, %error, "a node would not start a task");
+                let _ = refused.send(id);
+            }
+        });
+        self.asked.remove(&task);
+        self.running.insert(id, (task, starting));
+    }
+
+    fn take(&mut self, event: Event, may_ask: bool) {
+        match event {
+            Event::Granted(container) => self.start(&container),
+            Event::Completed(finished) => {
+                let task = finished.key.request_id as u32;
+                self.running.remove(&finished.id);
+                tracing::info!(task, container = %finished.id, node = %finished.node, exit_code = finished.exit.code.0, "a task has ended");
+                match self.tasks.ended(task, &finished, self.job.retries) {
+                    Verdict::Retry if may_ask => self.ask(task),
+                    Verdict::Retry | Verdict::Over => {}
+                    Verdict::Hopeless => self.is_hopeless = true,
+                }
+            }
+            Event::NodeChanged(change) => {
+                tracing::info!(node = %change.node, state = %change.state, "a node has changed")
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Starts granted containers on their nodes.
+
+use std::collections::BTreeMap;
+use std::future::Future;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hawser_api::pb::launcher_client::LauncherClient;
+use hawser_api::{Convert, pb};
+use hawser_host::{Host, KeepAlive, root_cause};
+use hawser_model::{Container, LaunchSpec};
+use parking_lot::Mutex;
+use tonic::transport::Channel;
+
+use crate::{Backoff, Error, Result};
+
+pub(crate) const NODE_KEEP_ALIVE: KeepAlive = KeepAlive(Duration::from_secs(5));
+/// With more nodes than this, idle connections are dropped, so that a large job keeps within its descriptors.
+const CONNECTIONS: usize = 256;
+
+#[derive(Clone)]
+pub struct Launcher {
+    host: Host,
+    channels: Arc<Mutex<BTreeMap<String, Channel>>>,
+}
+
+impl Launcher {
+    pub fn new(host: Host) -> Self {
+        Self { host, channels: Arc::default() }
+    }
+
+    /// Has the node start the container, which it does at most once. How the launch went is told by the container's
+    /// completion.
+    ///
+    /// It tries for as long as the node cannot be reached, since a lost reply leaves no way to tell whether the
+    /// container runs. Drop it when the completion comes, as it does if the node is lost.
+    pub fn start(&self, container: &Container, launch: &LaunchSpec) -> impl Future<Output = Result<()>> + Send + use<> {
+        let mut node = LauncherClient::new(self.channel(&container.address));
+        let (id, validity) = (container.id, launch.validate());
+        let request = pb::StartRequest { token: container.token.to_vec(), launch: launch.to_wire() };
+        async move {
+            validity?;
+            let mut backoff = Backoff::default();
+            while let Err(failure) = node.start(request.clone()).await {
+                Error::refusal(&failure).map_or(Ok(()), Err)?;
+                tracing::debug!(container = %id, cause = root_cause(&failure), "cannot start a container yet");
+                backoff.pause().await;
+            }
+            Ok(())
+        }
+    }
+
+    fn channel(&self, address: &str) -> Channel {
+        let mut channels = self.channels.lock();
+        if channels.len() >= CONNECTIONS && !channels.contains_key(address) {
+            channels.clear();
+        }
+        channels.entry(address.to_owned()).or_insert_with(|| self.host.channel(address, NODE_KEEP_ALIVE)).clone()
+    }
+}

@@ -1,0 +1,27 @@
+//! The library for submitters and masters, and the built-in master behind `hawser run`.
+//! It finds the leader, follows it through failovers, and repeats calls, all of which are safe to repeat.
+//! Never touches a server's internals.
+//!
+//! [`Client`] submits and watches applications. [`Master`] is an application's own side: `examples/master.rs` is a
+//! whole one.
+
+mod client;
+mod connection;
+mod error;
+pub mod job;
+mod launcher;
+mod logs;
+mod master;
+mod status;
+
+pub use client::{Client, Details, Submitted};
+pub use connection::{Authorized, Backoff, Connection, Leader};
+pub use error::{Error, Result};
+pub use hawser_config::ClientConfig;
+pub use hawser_host::Host;
+pub use hawser_model as model;
+pub use launcher::Launcher;
+pub use logs::{LogEvent, LogQuery, Logs, Output};
+pub use master::Master;
+pub use status::{ClusterStatus, Role, ServerStatus};
+pub use tonic::Code;

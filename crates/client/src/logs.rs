@@ -1,0 +1,206 @@
+//! Reads an application's logs from the nodes that hold them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use hawser_api::pb::logs_client::LogsClient;
+use hawser_api::{Convert, pb};
+use hawser_host::{Host, Task, root_cause};
+use hawser_model::{ApplicationId, ApplicationReport, ContainerId, LogSource, NodeName};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::launcher::NODE_KEEP_ALIVE;
+use crate::{Backoff, Client, Details, Error, Result};
+
+/// How often a follower is told how the application stands.
+const REPORT_EVERY: Duration = Duration::from_millis(250);
+/// How long a node is tried once there is nothing more to wait for: enough for its agent to restart.
+const LAST_TRIES_FOR: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Output {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Debug)]
+pub struct LogQuery {
+    pub application: ApplicationId,
+    /// Without it: all the tasks, or with `masters` all the masters.
+    pub container: Option<ContainerId>,
+    pub masters: bool,
+    pub outputs: Vec<Output>,
+    /// Begin with this many of the last lines of each log.
+    pub tail_lines: Option<u64>,
+    /// Go on until the application ends, or the one container does.
+    pub follow: bool,
+}
+
+#[derive(Debug)]
+pub enum LogEvent {
+    /// The next bytes of one log, which may end in the middle of a line. `last` says that the log is whole.
+    Data {
+        container: ContainerId,
+        output: Output,
+        bytes: Vec<u8>,
+        last: bool,
+    },
+    Report(Box<ApplicationReport>),
+    /// What this node holds, or the rest of it, could not be read.
+    Unreadable {
+        node: NodeName,
+        cause: String,
+    },
+}
+
+/// Each byte comes once, through failovers and restarts of nodes.
+pub struct Logs {
+    events: mpsc::Receiver<Result<LogEvent>>,
+    _reading: Task,
+}
+
+impl Logs {
+    pub async fn next(&mut self) -> Result<Option<LogEvent>> {
+        self.events.recv().await.transpose()
+    }
+}
+
+type Sink = mpsc::Sender<Result<LogEvent>>;
+
+impl Client {
+    /// Only an application's owner and administrators may.
+    pub async fn logs(&self, query: LogQuery) -> Result<Logs> {
+        let request =
+            pb::GetRequest { with_log_sources: true, with_containers: query.container.is_some(), ..Default::default() };
+        let details = self.get(query.application, request).await?;
+        let (sink, events) = mpsc::channel(16);
+        let client = self.with_patience(None);
+        let reading = self.connection.host().spawn(async move {
+            if let Err(error) = client.read_all(query, details, &sink).await {
+                drop(sink.send(Err(error)).await);
+            }
+        });
+        Ok(Logs { events, _reading: reading })
+    }
+
+    async fn read_all(&self, query: LogQuery, mut details: Details, sink: &Sink) -> Result<()> {
+        let (host, over) = (self.connection.host(), CancellationToken::new());
+        let home = details.containers.iter().find(|it| Some(it.id) == query.container).map(|it| it.node.clone());
+        let (mut readers, mut nodes, mut tail_lines) = (Vec::new(), BTreeSet::new(), query.tail_lines);
+        loop {
+            let unless = pb::get_request::Unless {
+                state: details.report.state.to_wire(),
+                log_sources: Some(details.log_sources.len() as u32),
+                wait_ms: REPORT_EVERY.as_millis() as u32,
+            };
+            let is_last = !query.follow || details.report.state.has_ended();
+            if is_last {
+                over.cancel();
+            }
+            drop(sink.send(Ok(LogEvent::Report(Box::new(details.report)))).await);
+            for source in details.log_sources {
+                if home.as_ref().is_none_or(|home| *home == source.node) && nodes.insert(source.node.clone()) {
+                    let query = LogQuery { tail_lines, ..query.clone() };
+                    let reader = Reader {
+                        host: host.clone(),
+                        source,
+                        query,
+                        over: over.clone(),
+                        sink: sink.clone(),
+                        read: BTreeMap::new(),
+                    };
+                    match is_last && readers.is_empty() {
+                        // One node after another, so that each log comes in one piece.
+                        true => reader.run().await,
+                        false => readers.push(host.spawn(reader.run())),
+                    }
+                }
+            }
+            // Whatever a new node has is new, and wanted whole.
+            tail_lines = None;
+            let request = pb::GetRequest { with_log_sources: true, unless: Some(unless), ..Default::default() };
+            details = tokio::select! {
+                biased;
+                () = over.cancelled() => break,
+                details = self.get(query.application, request) => details?,
+            };
+        }
+        futures_util::future::join_all(readers).await;
+        Ok(())
+    }
+}
+
+/// Reads from one node.
+struct Reader {
+    host: Host,
+    source: LogSource,
+    query: LogQuery,
+    /// There is no more to wait for: read what is there, and end.
+    over: CancellationToken,
+    sink: Sink,
+    /// How far each log has been read, and whether that was its end.
+    read: BTreeMap<(ContainerId, Output), (u64, bool)>,
+}
+
+impl Output {
+    fn to_wire(self) -> i32 {
+        match self {
+            Self::Stdout => pb::Output::Stdout.into(),
+            Self::Stderr => pb::Output::Stderr.into(),
+        }
+    }
+}
+
+impl Reader {
+    async fn run(mut self) {
+        let (mut backoff, mut awaited) = (Backoff::default(), Instant::now());
+        while let Err(failure) = self.read_once().await {
+            if !self.over.is_cancelled() {
+                awaited = Instant::now();
+            }
+            if awaited.elapsed() > LAST_TRIES_FOR || Error::refusal(&failure).is_some() {
+                let unreadable = LogEvent::Unreadable { node: self.source.node, cause: root_cause(&failure) };
+                return drop(self.sink.send(Ok(unreadable)).await);
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn read_once(&mut self) -> std::result::Result<(), Status> {
+        let resume = self.read.iter().map(|(&(container, output), &(offset, _))| pb::LogPosition {
+            container: container.to_wire(),
+            output: output.to_wire(),
+            offset,
+        });
+        let request = pb::ReadRequest {
+            ticket: self.source.ticket.to_vec(),
+            container: self.query.container.to_wire(),
+            masters: self.query.masters,
+            outputs: self.query.outputs.iter().map(|output| output.to_wire()).collect(),
+            tail_lines: self.query.tail_lines,
+            resume: resume.collect(),
+        };
+        let requests = stream::iter([request]).chain(stream::pending().take_until(self.over.clone().cancelled_owned()));
+        let mut node = LogsClient::new(self.host.channel(&self.source.address, NODE_KEEP_ALIVE));
+        let mut replies = node.read(requests).await?.into_inner();
+        while let Some(reply) = replies.message().await? {
+            for pb::read_reply::Piece { at, data, last } in reply.pieces {
+                let at = at.unwrap_or_default();
+                let output = if at.output() == pb::Output::Stderr { Output::Stderr } else { Output::Stdout };
+                let container = ContainerId::from_wire(at.container).map_err(|it| Status::data_loss(it.0))?;
+                let before = self.read.insert((container, output), (at.offset + data.len() as u64, last));
+                if !before.is_some_and(|(_, was_whole)| was_whole) {
+                    drop(self.sink.send(Ok(LogEvent::Data { container, output, bytes: data, last })).await);
+                }
+                if last && self.query.container.is_some() {
+                    self.over.cancel();
+                }
+            }
+        }
+        Ok(())
+    }
+}

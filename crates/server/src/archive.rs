@@ -1,0 +1,49 @@
+//! Finished applications, which are kept on disk and not in memory.
+
+use std::io;
+
+use hawser_api::{Convert, pb, stored};
+use hawser_model::{ApplicationId, ApplicationReport, ContainerReport, NodeName};
+use hawser_raft::{Change, History};
+use hawser_state::Record;
+use prost::Message;
+
+/// The state says which applications are here. One that it does not list may be left over, and is never read.
+pub(crate) struct Archive(pub History);
+
+#[derive(Clone, Copy)]
+enum Part {
+    Report = b'r' as isize,
+    Detail = b'd' as isize,
+}
+
+fn key(part: Part, id: ApplicationId) -> Vec<u8> {
+    [&[part as u8][..], &id.cluster_timestamp.to_be_bytes(), &id.number.to_be_bytes()].concat()
+}
+
+impl Archive {
+    pub fn put(record: &Record) -> [Change; 2] {
+        let id = record.report.id;
+        let report: pb::ApplicationReport = record.report.to_wire();
+        let detail = stored::ArchivedDetail { containers: record.containers.to_wire(), nodes: record.nodes.to_wire() };
+        [
+            Change::Put(key(Part::Report, id), report.encode_to_vec().into()),
+            Change::Put(key(Part::Detail, id), detail.encode_to_vec().into()),
+        ]
+    }
+
+    pub fn remove(id: ApplicationId) -> [Change; 2] {
+        [Part::Report, Part::Detail].map(|part| Change::Remove(key(part, id)))
+    }
+
+    pub fn report(&self, id: ApplicationId) -> io::Result<Option<ApplicationReport>> {
+        let Some(bytes) = self.0.get(&key(Part::Report, id))? else { return Ok(None) };
+        Convert::from_wire(pb::ApplicationReport::decode(bytes)?).map(Some).map_err(io::Error::other)
+    }
+
+    pub fn detail(&self, id: ApplicationId) -> io::Result<(Vec<ContainerReport>, Vec<NodeName>)> {
+        let detail = stored::ArchivedDetail::decode(self.0.get(&key(Part::Detail, id))?.unwrap_or_default())?;
+        let containers = Convert::from_wire(detail.containers).map_err(io::Error::other)?;
+        Ok((containers, Convert::from_wire(detail.nodes).map_err(io::Error::other)?))
+    }
+}

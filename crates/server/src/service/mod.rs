@@ -1,0 +1,108 @@
+//! The one layer that every edge goes through: who may, whether it is valid, and whether this server may answer.
+
+mod applications;
+mod masters;
+mod nodes;
+mod sealing;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hawser_api::token;
+use hawser_config::ServerSettings;
+use hawser_host::Host;
+use hawser_model::{Invalid, Principal};
+use hawser_raft::{NotLeader, Replica};
+use hawser_state::{Command, Refusal, Reply};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use applications::{Query, Unless};
+
+use crate::leader::Leader;
+use crate::machine::Machine;
+
+/// No call is held for longer, so a vanished caller costs little.
+const LONGEST_HOLD: Duration = Duration::from_secs(10);
+
+pub(crate) struct Service {
+    pub host: Host,
+    pub replica: Replica,
+    pub machine: Arc<Machine>,
+    pub settings: ServerSettings,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("the token is missing, or is not one of this cluster's")]
+    Unauthenticated,
+    #[error("{0}")]
+    Forbidden(String),
+    #[error(transparent)]
+    NotLeader(#[from] NotLeader),
+    /// The same call may succeed in a moment.
+    #[error("{0}")]
+    NotYet(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("cannot read the history: {0}")]
+    History(#[from] io::Error),
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::Refused(invalid.into())
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl Service {
+    /// Any replica can tell, without its quorum.
+    pub fn authenticate(&self, token: Option<&str>) -> Result<Principal> {
+        token
+            .and_then(|token| token::verify(&self.machine.cluster().facts().identity.key, token))
+            .ok_or(Error::Unauthenticated)
+    }
+
+    /// A server that has just been elected holds the call until it is ready, as clients hear of it first.
+    async fn leader(&self) -> Result<Arc<Leader>> {
+        if let Some(leader) = &*self.machine.leader.borrow() {
+            return Ok(leader.clone());
+        }
+        let (mut leaders, mut views) = (self.machine.leader.subscribe(), self.replica.view());
+        tokio::select! {
+            biased;
+            Ok(leader) = leaders.wait_for(Option::is_some) => Ok(leader.clone().ok_or(NotLeader)?),
+            _ = views.wait_for(|view| view.leader != Some(self.replica.id())) => Err(NotLeader.into()),
+        }
+    }
+
+    /// The leader, once a quorum has confirmed it: what is read after this is linearizable, and may be a denial.
+    async fn confirmed_leader(&self) -> Result<Arc<Leader>> {
+        let leader = self.leader().await?;
+        self.replica.confirm(leader.term).await?;
+        Ok(leader)
+    }
+
+    async fn commit(&self, command: impl Into<Command>) -> Result<Reply> {
+        Ok(self.leader().await?.proposals.commit(command).await??)
+    }
+}
+
+/// Waits until `is_ready`, which is asked again at each change to the application, or for `wait` at most.
+async fn hold(
+    leader: &Leader,
+    application: hawser_model::ApplicationId,
+    wait: Duration,
+    is_ready: impl Fn() -> bool,
+) -> Result<()> {
+    let deadline = Instant::now() + wait.min(LONGEST_HOLD);
+    while !wait.is_zero() {
+        let watcher = leader.watchers.watch(application);
+        if is_ready() || leader.during(timeout_at(deadline, watcher.changed())).await?.is_err() {
+            break;
+        }
+    }
+    Ok(())
+}

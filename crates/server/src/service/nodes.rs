@@ -1,0 +1,233 @@
+//! A node's attachment to the leader: reports come in, and orders go out.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use hawser_api::token::NodeKey;
+use hawser_api::{Convert, digest, pb};
+use hawser_model::limits::{EXIT_DIAGNOSTICS_BYTES, keep_end};
+use hawser_model::{ClusterId, ContainerId, Incarnation, Invalid, NodeSpec, NodeState, Principal};
+use hawser_state::command::{Agent, Describe, Ended, Join, Reconcile, Report};
+use hawser_state::{Order, Phase, Refusal, Reply};
+use tokio::time::Instant;
+
+use super::{Error, Result, Service, sealing};
+use crate::leader::{Leader, Link};
+
+struct Hello {
+    spec: NodeSpec,
+    store: u64,
+    incarnation: Incarnation,
+}
+
+impl Service {
+    /// The orders for the node that sends `reports`, until either side or the leadership ends.
+    pub async fn attach(
+        self: Arc<Self>,
+        caller: &Principal,
+        mut reports: BoxStream<'static, pb::Report>,
+    ) -> Result<BoxStream<'static, Result<pb::Orders>>> {
+        if *caller != Principal::Node {
+            return Err(Error::Forbidden("this call needs a node's token".into()));
+        }
+        let leader = self.leader().await?;
+        let mut first = leader.during(reports.next()).await?.unwrap_or_default();
+        let said = first.hello.take().ok_or_else(|| Invalid("a node must say hello first".into()))?;
+        let hello = Hello {
+            spec: Convert::from_wire(said.spec)?,
+            store: said.store,
+            incarnation: Incarnation(said.incarnation),
+        };
+        hello.spec.validate()?;
+        let identity = self.machine.cluster().facts().identity.clone();
+        if let Some(other) = Option::<ClusterId>::from_wire(said.cluster)?.filter(|&its| its != identity.cluster) {
+            return Err(Error::Forbidden(format!(
+                "this node's data folder belongs to cluster {other}, not {}",
+                identity.cluster
+            )));
+        }
+        let fence = pb::Orders { epoch: identity.epoch, term: leader.term.0, ..Default::default() };
+        let admitted = self.admit(&leader, &hello).await?;
+
+        Ok(Box::pin(async_stream::try_stream! {
+            let Some(agent) = admitted else {
+                tracing::warn!(node = %hello.spec.name, "a node is back after its incarnation ended, and must clear its containers");
+                yield pb::Orders { reset: true, ..fence };
+                return;
+            };
+            let mut session = Session::open(self, leader.clone(), agent, fence);
+            let (mut orders, expected) = session.greeting(&first)?;
+            orders.welcome = Some(pb::orders::Welcome {
+                cluster: identity.cluster.to_wire(),
+                incarnation: agent.incarnation.0,
+                key: NodeKey::derive(&identity.key, &hello.spec.name).0.to_vec(),
+                heartbeat_ms: leader.liveness.lock().heartbeat_interval().as_millis() as u32,
+                send_inventory: expected != said.digest,
+            });
+            session.take(first).await?;
+            yield orders;
+            while let Some(orders) = leader.during(session.next_orders(&mut reports)).await?? {
+                yield orders;
+            }
+        }))
+    }
+
+    /// Gives the node's incarnation, or `None` if the one that it has is over.
+    async fn admit(&self, leader: &Leader, hello: &Hello) -> Result<Option<Agent>> {
+        let known = || self.machine.cluster().node_named(&hello.spec.name).map(|(id, node)| (id, node.clone()));
+        let mut node = known();
+        let is_current = |node: &hawser_state::Node| {
+            (node.store, node.incarnation, node.state) == (hello.store, hello.incarnation, NodeState::Running)
+        };
+        if hello.incarnation != Incarnation(0) && !node.as_ref().is_some_and(|(_, node)| is_current(node)) {
+            self.replica.confirm(leader.term).await?;
+            node = known().filter(|(_, node)| is_current(node));
+            if node.is_none() {
+                return Ok(None);
+            }
+        }
+        match node {
+            // The usual case, after a failover: nothing is written.
+            Some((id, node)) if is_current(&node) => {
+                let agent = Agent { node: id, incarnation: node.incarnation };
+                if node.spec != hello.spec {
+                    leader.proposals.commit(Describe { agent, spec: hello.spec.clone() }).await??;
+                }
+                Ok(Some(agent))
+            }
+            // Letting a namesake in would give up the containers of a node that is well.
+            Some((id, node))
+                if node.store != hello.store
+                    && node.state == NodeState::Running
+                    && !leader.liveness.lock().silent().contains(&id) =>
+            {
+                let taken = format!("the name {} is in use by the node at {}", node.spec.name, node.spec.address);
+                let is_elsewhere = leader.links.is_open(id) && node.spec.address != hello.spec.address;
+                Err(if is_elsewhere { Error::Forbidden(taken) } else { Error::NotYet(taken) })
+            }
+            _ => {
+                let replaces = node.map_or(Incarnation(0), |(_, node)| node.incarnation);
+                match leader.proposals.commit(Join { spec: hello.spec.clone(), store: hello.store, replaces }).await?? {
+                    Reply::Joined(agent) => {
+                        tracing::info!(node = %hello.spec.name, incarnation = agent.incarnation.0, "a node has joined");
+                        Ok(Some(agent))
+                    }
+                    Reply::Done | Reply::Application(_) => unreachable!("joining gives an incarnation"),
+                }
+            }
+        }
+    }
+}
+
+struct Session {
+    service: Arc<Service>,
+    leader: Arc<Leader>,
+    agent: Agent,
+    link: Arc<Link>,
+    received: u64,
+    /// The epoch and the term, and the acknowledgement and floor that were last sent.
+    sent: pb::Orders,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.leader.links.remove(self.agent.node, &self.link) {
+            self.leader.liveness.lock().node_hung_up(self.agent.node);
+        }
+    }
+}
+
+impl Session {
+    fn open(service: Arc<Service>, leader: Arc<Leader>, agent: Agent, fence: pb::Orders) -> Self {
+        Self { link: leader.links.open(agent.node), service, leader, agent, received: 0, sent: fence }
+    }
+
+    /// The orders that the node is still owed, and the digest of what it should be running, given its first report.
+    /// The link is already open, so no order falls between this and the effects that follow.
+    fn greeting(&mut self, first: &pb::Report) -> Result<(pb::Orders, u64)> {
+        let mut running = BTreeSet::<ContainerId>::from_wire(first.started.clone())?;
+        let owed = {
+            let cluster = self.service.machine.cluster();
+            cluster.agent(self.agent)?;
+            running.extend(
+                cluster.containers_on(self.agent.node).filter(|it| it.phase.has_started()).map(|it| it.grant.id),
+            );
+            cluster.orders_for(self.agent.node).collect()
+        };
+        for ended in &first.ended {
+            running.remove(&Convert::from_wire(ended.id)?);
+        }
+        Ok((self.spell_out(owed), digest(running)))
+    }
+
+    /// `None` when the node has hung up.
+    async fn next_orders(&mut self, reports: &mut BoxStream<'static, pb::Report>) -> Result<Option<pb::Orders>> {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.link.wake.notified() => {
+                    let orders = self.link.take_orders().ok_or(Refusal::StaleNode)?;
+                    return Ok(Some(self.spell_out(orders)));
+                }
+                report = reports.next() => {
+                    let Some(report) = report else { return Ok(None) };
+                    let is_heartbeat = report == pb::Report::default();
+                    self.take(report).await?;
+                    let before = (self.sent.acknowledged, self.sent.token_floor);
+                    let orders = is_heartbeat.then(|| self.spell_out(Vec::new()));
+                    if before != (self.sent.acknowledged, self.sent.token_floor) {
+                        return Ok(orders);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Queues a report for the log without waiting for its commit, which is acknowledged later.
+    async fn take(&mut self, report: pb::Report) -> Result<()> {
+        self.received += 1;
+        if self.leader.liveness.lock().heard_node(self.agent.node, Instant::now()) {
+            self.leader.wake.notify_one();
+        }
+        let (agent, proposals) = (self.agent, &self.leader.proposals);
+        if !report.started.is_empty() || !report.ended.is_empty() {
+            let mut ended = Vec::<Ended>::from_wire(report.ended)?;
+            for ended in ended.iter_mut().filter(|ended| ended.exit.diagnostics.len() > EXIT_DIAGNOSTICS_BYTES) {
+                ended.exit.diagnostics = keep_end(&ended.exit.diagnostics, EXIT_DIAGNOSTICS_BYTES).into();
+            }
+            let (link, number) = (self.link.clone(), self.received);
+            let command = Report { agent, started: Convert::from_wire(report.started)?, ended };
+            proposals.send(command, move |_| link.report_committed(number)).await?;
+        }
+        if let Some(inventory) = report.inventory {
+            // Through the log, since it may end in "kill that container", which only a confirmed leader may say.
+            proposals.send(Reconcile { agent, held: Convert::from_wire(inventory.held)? }, drop).await?;
+        }
+        Ok(())
+    }
+
+    fn spell_out(&mut self, orders: Vec<Order>) -> pb::Orders {
+        let cluster = self.service.machine.cluster();
+        self.sent.acknowledged = self.link.committed_reports();
+        self.sent.token_floor = cluster.token_floor().0;
+        let mut message = self.sent.clone();
+        let launch = |id: ContainerId| {
+            let application = cluster.application(id.application())?;
+            let grant = &application.containers.get(&id).filter(|container| container.phase == Phase::Granted)?.grant;
+            let launch = sealing::master_launch(&cluster, application, grant, &self.service.replica.view().borrow())?;
+            Some(pb::StartRequest {
+                token: sealing::container(&cluster, application, grant)?.token.into(),
+                launch: launch.to_wire(),
+            })
+        };
+        for order in orders {
+            match order {
+                Order::Launch(id) => message.launches.extend(launch(id)),
+                Order::Stop(id, serial) => message.stops.push(pb::orders::Stop { id: id.to_wire(), serial: serial.0 }),
+            }
+        }
+        message
+    }
+}

@@ -1,0 +1,334 @@
+//! Owns the node's containers. It works in rounds: take every input that waits, sync the ledger once, and only then
+//! start, answer and report.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hawser_api::token::Permit;
+use hawser_api::{Convert, digest, pb};
+use hawser_host::{Host, Task};
+use hawser_model::{ContainerId, Exit, ExitCode, GrantSerial, Incarnation, LaunchSpec, NodeSpec};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::ledger::Ledger;
+use super::reporter::Reporter;
+use super::{Input, Window};
+use crate::{Executor, Process};
+
+const INPUTS_PER_ROUND: usize = 256;
+
+enum Held {
+    /// Accepted in this round, or being started.
+    Starting(Watch),
+    Running {
+        watch: Watch,
+        is_acknowledged: bool,
+    },
+    /// Kept until the leader has acknowledged it.
+    Ended {
+        exit: Exit,
+        left_files: bool,
+    },
+}
+
+#[derive(Default)]
+struct Watch {
+    stop: CancellationToken,
+    task: Option<Task>,
+}
+
+pub(super) struct Keeper {
+    host: Host,
+    spec: NodeSpec,
+    ledger: Ledger,
+    executor: Arc<dyn Executor>,
+    inputs: mpsc::UnboundedSender<Input>,
+    window: Arc<Window>,
+    held: BTreeMap<ContainerId, Held>,
+    reporter: Option<Reporter>,
+    /// The incarnation is over, and its containers are being stopped.
+    is_leaving: bool,
+    /// A stream on which to say hello once they are gone.
+    waiting_stream: Option<(mpsc::UnboundedSender<pb::Report>, oneshot::Sender<()>)>,
+    /// For the end of the round.
+    accepted: Vec<(Permit, LaunchSpec)>,
+    replies: Vec<(oneshot::Sender<Result<(), Status>>, Result<(), Status>)>,
+}
+
+impl Keeper {
+    pub async fn recover(
+        host: Host,
+        spec: NodeSpec,
+        ledger: Ledger,
+        executor: Arc<dyn Executor>,
+        inputs: mpsc::UnboundedSender<Input>,
+        window: Arc<Window>,
+    ) -> io::Result<Self> {
+        let adopted = executor.adopt().await?;
+        *window.key.lock() = ledger.key();
+        // Recorded, and then never spawned, or cancelled. Those that ended long ago are passed over by the leader.
+        let exit = Exit::new(ExitCode::ABORTED, "its node's agent stopped before starting it");
+        let held = ledger.used().map(|id| (id, Held::Ended { exit: exit.clone(), left_files: false })).collect();
+        let (reporter, waiting_stream, accepted, replies) = Default::default();
+        let mut keeper = Self {
+            host,
+            spec,
+            ledger,
+            executor,
+            inputs,
+            window,
+            held,
+            reporter,
+            is_leaving: false,
+            waiting_stream,
+            accepted,
+            replies,
+        };
+        let has_orphans = keeper.ledger.incarnation() == Incarnation(0) && !adopted.is_empty();
+        for (id, process) in adopted {
+            tracing::info!(container = %id, "adopted");
+            let (stop, inputs) = (CancellationToken::new(), keeper.inputs.clone());
+            let task = Some(keeper.host.spawn(watch(id, process, stop.clone(), inputs)));
+            keeper.held.insert(id, Held::Running { watch: Watch { stop, task }, is_acknowledged: false });
+            keeper.window.live.lock().insert(id);
+        }
+        if has_orphans {
+            keeper.begin_leaving();
+        }
+        Ok(keeper)
+    }
+
+    /// Returns only if the journal cannot be written: a node that cannot record a token must not use one.
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Input>) -> io::Error {
+        let mut inputs = Vec::new();
+        let mut beat = std::pin::pin!(sleep_until(Instant::now()));
+        loop {
+            let heartbeat = self.reporter.as_ref().and_then(|reporter| reporter.heartbeat);
+            tokio::select! {
+                biased;
+                () = &mut beat, if heartbeat.is_some() => {
+                    beat.as_mut().reset(Instant::now() + heartbeat.unwrap_or_default());
+                    self.reporter.iter_mut().for_each(Reporter::beat);
+                }
+                _ = inbox.recv_many(&mut inputs, INPUTS_PER_ROUND) => {}
+            }
+            inputs.drain(..).for_each(|input| self.take(input));
+            if let Err(error) = self.end_round().await {
+                return error;
+            }
+        }
+    }
+
+    async fn end_round(&mut self) -> io::Result<()> {
+        if self.is_leaving && self.held.values().all(|held| matches!(held, Held::Ended { .. })) {
+            self.executor.discard(std::mem::take(&mut self.held).into_keys().collect()).await?;
+            self.ledger.leave();
+            self.is_leaving = false;
+        }
+        if !self.is_leaving
+            && let Some((reports, wanted)) = self.waiting_stream.take()
+        {
+            self.say_hello(reports, wanted);
+        }
+        self.ledger.save().await?;
+        std::mem::take(&mut self.accepted).into_iter().for_each(|(permit, launch)| self.spawn(permit, launch));
+        self.replies.drain(..).for_each(|(reply, result)| drop(reply.send(result)));
+        self.reporter.iter_mut().for_each(Reporter::flush);
+        Ok(())
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Start(request, reply) => {
+                let result = self.accept(request);
+                self.replies.push((reply, result));
+            }
+            Input::Started(id) => {
+                if let Some(Held::Starting(watch)) = self.held.remove(&id) {
+                    self.held.insert(id, Held::Running { watch, is_acknowledged: false });
+                }
+                self.reporter.iter_mut().for_each(|reporter| reporter.started(id));
+                drop(self.window.changes.send(id));
+            }
+            Input::Ended(id, exit) => {
+                tracing::info!(container = %id, exit_code = exit.code.0, "ended");
+                self.window.live.lock().remove(&id);
+                drop(self.window.changes.send(id));
+                self.end(id, exit, true);
+            }
+            Input::Attach(reports, wanted) => (self.reporter, self.waiting_stream) = (None, Some((reports, wanted))),
+            Input::Detach => (self.reporter, self.waiting_stream) = (None, None),
+            Input::Orders(orders) => self.obey(orders),
+        }
+    }
+
+    fn end(&mut self, id: ContainerId, exit: Exit, left_files: bool) {
+        self.reporter.iter_mut().for_each(|reporter| reporter.ended(id, &exit));
+        self.held.insert(id, Held::Ended { exit, left_files });
+    }
+
+    fn say_hello(&mut self, reports: mpsc::UnboundedSender<pb::Report>, wanted: oneshot::Sender<()>) {
+        let standing = self.ledger.standing();
+        let running = self.held.iter().filter(|(_, held)| matches!(held, Held::Running { .. })).map(|(&id, _)| id);
+        let hello = pb::report::Hello {
+            spec: self.spec.to_wire(),
+            store: standing.store,
+            incarnation: standing.incarnation,
+            cluster: standing.cluster,
+            digest: digest(running),
+        };
+        let reporter = self.reporter.insert(Reporter::new(reports, wanted, hello));
+        for (&id, held) in &self.held {
+            match held {
+                Held::Running { is_acknowledged: false, .. } => reporter.started(id),
+                Held::Ended { exit, .. } => reporter.ended(id, exit),
+                Held::Starting(_) | Held::Running { .. } => {}
+            }
+        }
+    }
+
+    fn obey(&mut self, orders: pb::Orders) {
+        // Without a reporter these come from a stream that was given up.
+        let Some(reporter) = &mut self.reporter else { return };
+        if !self.ledger.obeys(orders.epoch, orders.term) {
+            tracing::warn!(epoch = orders.epoch, term = orders.term, "refused orders from a former leader");
+            self.reporter = None;
+            return;
+        }
+        if orders.reset {
+            return self.begin_leaving();
+        }
+        if let Some(welcome) = orders.welcome {
+            tracing::info!(term = orders.term, incarnation = welcome.incarnation, "attached to the leader");
+            reporter.heartbeat = Some(Duration::from_millis(welcome.heartbeat_ms.max(1).into()));
+            if welcome.send_inventory {
+                let started = self.held.iter().filter(|(_, held)| !matches!(held, Held::Starting(_)));
+                reporter.inventory(started.map(|(&id, _)| id).collect());
+            }
+            self.ledger
+                .edit(|it| (it.cluster, it.incarnation, it.key) = (welcome.cluster, welcome.incarnation, welcome.key));
+            *self.window.key.lock() = self.ledger.key();
+        }
+        self.forget_acknowledged(orders.acknowledged);
+        for pb::orders::Stop { id, serial } in orders.stops {
+            if let Ok(id) = Convert::from_wire(id) {
+                self.stop(id, GrantSerial(serial));
+            }
+        }
+        for request in orders.launches {
+            if let Err(refusal) = self.accept(request) {
+                tracing::warn!(cause = refusal.message(), "cannot launch a master");
+            }
+        }
+        self.ledger.raise_floor(GrantSerial(orders.token_floor));
+    }
+
+    fn forget_acknowledged(&mut self, count: u64) {
+        let mut with_files = Vec::new();
+        while let Some(news) = self.reporter.as_mut().and_then(|reporter| reporter.pop_acknowledged(count)) {
+            for id in news.started {
+                if let Some(Held::Running { is_acknowledged, .. }) = self.held.get_mut(&id) {
+                    *is_acknowledged = true;
+                }
+            }
+            let has_files =
+                |id: &ContainerId| matches!(self.held.remove(id), Some(Held::Ended { left_files: true, .. }));
+            with_files.extend(news.ended.into_iter().filter(has_files));
+        }
+        if !with_files.is_empty() {
+            let executor = self.executor.clone();
+            self.host.detach(async move {
+                if let Err(error) = executor.discard(with_files).await {
+                    tracing::warn!(%error, "cannot remove a container's folder");
+                }
+            });
+        }
+    }
+
+    fn stop(&mut self, id: ContainerId, serial: GrantSerial) {
+        match self.held.get(&id) {
+            Some(Held::Starting(watch) | Held::Running { watch, .. }) => watch.stop.cancel(),
+            Some(Held::Ended { .. }) => {}
+            None => {
+                self.ledger.mark_used(serial, id);
+                self.end(id, Exit::new(ExitCode::KILLED_BY_SERVER, ""), false);
+            }
+        }
+    }
+
+    fn begin_leaving(&mut self) {
+        tracing::warn!("the cluster has given up this node's containers; stopping them before joining again");
+        (self.is_leaving, self.reporter) = (true, None);
+        for held in self.held.values() {
+            if let Held::Starting(watch) | Held::Running { watch, .. } = held {
+                watch.stop.cancel();
+            }
+        }
+    }
+
+    /// A repeated start succeeds, and does nothing: its first reply may have been lost.
+    fn accept(&mut self, request: pb::StartRequest) -> Result<(), Status> {
+        let not_yet = || Status::unavailable("the node has not finished joining the cluster");
+        let key = self.ledger.key().ok_or_else(not_yet)?;
+        let permit = key
+            .open_permit(&request.token)
+            .ok_or_else(|| Status::unauthenticated("this is not a token for this node"))?;
+        if self.is_leaving || permit.incarnation > self.ledger.incarnation() {
+            return Err(not_yet());
+        }
+        if permit.incarnation < self.ledger.incarnation() {
+            return Err(Status::failed_precondition(format!("the node has been lost since {} was granted", permit.id)));
+        }
+        if self.held.contains_key(&permit.id) || self.ledger.has_used(permit.serial) {
+            return Ok(());
+        }
+        if self.ledger.has_expired(permit.serial) {
+            return Err(Status::failed_precondition(format!(
+                "{} has already ended, and its token has expired",
+                permit.id
+            )));
+        }
+        let launch =
+            LaunchSpec::from_wire(request.launch).and_then(|launch| launch.validate_at_node().map(|()| launch));
+        let launch = launch.map_err(|invalid| Status::invalid_argument(invalid.0))?;
+        self.ledger.mark_used(permit.serial, permit.id);
+        self.held.insert(permit.id, Held::Starting(Watch::default()));
+        self.window.live.lock().insert(permit.id);
+        self.accepted.push((permit, launch));
+        Ok(())
+    }
+
+    fn spawn(&mut self, permit: Permit, launch: LaunchSpec) {
+        let id = permit.id;
+        let Some(Held::Starting(Watch { stop, task })) = self.held.get_mut(&id) else { return };
+        let (stop, executor, inputs) = (stop.clone(), self.executor.clone(), self.inputs.clone());
+        *task = Some(self.host.spawn(async move {
+            let exit = match stop.is_cancelled() {
+                true => Exit::new(ExitCode::KILLED_BY_SERVER, ""),
+                false => match executor.start(permit, launch).await {
+                    Ok(process) => {
+                        drop(inputs.send(Input::Started(id)));
+                        return watch(id, process, stop, inputs).await;
+                    }
+                    Err(error) => Exit::new(ExitCode::NOT_STARTED, format!("the node cannot start it: {error}")),
+                },
+            };
+            drop(inputs.send(Input::Ended(id, exit)));
+        }));
+    }
+}
+
+async fn watch(
+    id: ContainerId,
+    process: Box<dyn Process>,
+    stop: CancellationToken,
+    inputs: mpsc::UnboundedSender<Input>,
+) {
+    let exit = process.wait(stop).await;
+    drop(inputs.send(Input::Ended(id, exit)));
+}

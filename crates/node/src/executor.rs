@@ -1,0 +1,27 @@
+//! How the agent runs containers.
+
+use std::io;
+
+use async_trait::async_trait;
+use hawser_api::token::Permit;
+use hawser_model::{ContainerId, Exit, LaunchSpec};
+use tokio_util::sync::CancellationToken;
+
+/// A container lasts, and then its exit does, until it is discarded, whatever becomes of the agent.
+#[async_trait]
+pub trait Executor: Send + Sync {
+    /// Every container that an earlier agent started and did not discard, running or not.
+    async fn adopt(&self) -> io::Result<Vec<(ContainerId, Box<dyn Process>)>>;
+
+    async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn Process>>;
+
+    /// Removes what is left of containers that have ended, apart from their logs.
+    async fn discard(&self, containers: Vec<ContainerId>) -> io::Result<()>;
+}
+
+#[async_trait]
+pub trait Process: Send {
+    /// Returns once all the container's processes are gone. If `stop` is what ended them, the code is
+    /// `KILLED_BY_SERVER`. Dropping the future leaves the container running.
+    async fn wait(self: Box<Self>, stop: CancellationToken) -> Exit;
+}

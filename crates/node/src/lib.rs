@@ -1,0 +1,19 @@
+//! The agent on each worker: it starts containers for valid tokens, watches them, and keeps their logs.
+//! Never touches Raft or queues.
+//!
+//! [`Agent`] is the logic, and reaches the machine only through a [`Journal`] and an [`Executor`]. [`Node`] joins it to
+//! a real folder, real processes and a port.
+
+mod agent;
+mod executor;
+mod journal;
+mod launcher;
+mod logs;
+mod node;
+mod process;
+
+pub use agent::{Agent, Error};
+pub use executor::{Executor, Process};
+pub use journal::{FileJournal, Journal, MemoryJournal};
+pub use node::Node;
+pub use process::{SUPERVISOR_COMMAND, stop_all_containers, supervise};

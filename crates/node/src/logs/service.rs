@@ -1,0 +1,112 @@
+//! Serves logs to the holders of tickets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use hawser_api::pb::logs_server::{Logs, LogsServer};
+use hawser_api::{Convert, pb};
+use hawser_host::Host;
+use hawser_model::{ApplicationId, ContainerId, Invalid};
+use tokio::sync::broadcast::error::TryRecvError;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::LogFolder;
+use super::reader::Reader;
+use crate::agent::Window;
+
+/// How often running containers' logs are looked at. A start or an end is acted on at once.
+const POLL_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub(crate) struct LogService {
+    host: Host,
+    folder: LogFolder,
+    window: Arc<Window>,
+}
+
+pub(crate) fn service(host: Host, folder: LogFolder, window: Arc<Window>) -> LogsServer<LogService> {
+    LogsServer::new(LogService { host, folder, window })
+}
+
+#[derive(Clone, Copy)]
+struct Selection {
+    application: ApplicationId,
+    container: Option<ContainerId>,
+    masters: bool,
+}
+
+impl Selection {
+    fn has(self, id: ContainerId) -> bool {
+        id.application() == self.application && self.container.map_or(id.is_master() == self.masters, |one| one == id)
+    }
+}
+
+fn unreadable(error: std::io::Error) -> Status {
+    Status::data_loss(format!("cannot read {error}"))
+}
+
+#[tonic::async_trait]
+impl Logs for LogService {
+    type ReadStream = BoxStream<'static, Result<pb::ReadReply, Status>>;
+
+    async fn read(&self, request: Request<Streaming<pb::ReadRequest>>) -> Result<Response<Self::ReadStream>, Status> {
+        let mut requests = request.into_inner();
+        let request = requests.message().await?.unwrap_or_default();
+        let application = self.window.key.lock().as_ref().and_then(|key| key.open_ticket(&request.ticket));
+        let application = application.ok_or_else(|| Status::unauthenticated("this is not a ticket for this node"))?;
+        let invalid = |invalid: Invalid| Status::invalid_argument(invalid.0);
+        let selection = Selection {
+            application,
+            container: Convert::from_wire(request.container).map_err(invalid)?,
+            masters: request.masters,
+        };
+        let resume = request.resume.iter().map(|at| Ok(((Convert::from_wire(at.container)?, at.output()), at.offset)));
+        let resume = resume.collect::<Result<BTreeMap<_, _>, _>>().map_err(invalid)?;
+        let outputs = [pb::Output::Stdout, pb::Output::Stderr]
+            .into_iter()
+            .filter(|it| request.outputs().any(|asked| asked == *it));
+        let mut reader = Reader::new(self.folder.clone(), outputs.collect(), resume);
+
+        let Self { host, folder, window } = self.clone();
+        Ok(Response::new(Box::pin(async_stream::try_stream! {
+            let mut changes = window.changes.subscribe();
+            let (mut must_list, mut is_last_pass, mut tail_lines) = (true, false, request.tail_lines);
+            loop {
+                if std::mem::take(&mut must_list) {
+                    let folder = folder.clone();
+                    let found = host.blocking(move || folder.containers(application)).await.map_err(unreadable)?;
+                    found.into_iter().filter(|&id| selection.has(id)).for_each(|id| reader.add(id, tail_lines));
+                    tail_lines = None;
+                }
+                let mut is_over = false;
+                while !is_over {
+                    let window = window.clone();
+                    let read = move || Ok((reader.next_batch(|id| window.live.lock().contains(&id))?, reader));
+                    let pieces;
+                    ((pieces, is_over), reader) = host.blocking(read).await.map_err(unreadable)?;
+                    if !pieces.is_empty() {
+                        yield pb::ReadReply { pieces };
+                    }
+                }
+                if is_last_pass {
+                    break;
+                }
+                let mut change = tokio::select! {
+                    biased;
+                    _ = requests.next() => Err(TryRecvError::Closed),
+                    change = changes.recv() => change.map_err(|_| TryRecvError::Lagged(0)),
+                    () = tokio::time::sleep(POLL_EVERY) => Err(TryRecvError::Empty),
+                };
+                while let Ok(id) = change {
+                    selection.has(id).then(|| reader.add(id, None));
+                    change = changes.try_recv();
+                }
+                is_last_pass = change == Err(TryRecvError::Closed);
+                must_list = change != Err(TryRecvError::Empty);
+            }
+        })))
+    }
+}

@@ -1,0 +1,86 @@
+//! A container's folder, which is all that its agent and its supervisor share.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use hawser_api::{Convert, pb, stored};
+use hawser_model::{ContainerId, Exit};
+use prost::Message;
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+const LAUNCH: &str = "launch";
+const CONTROL: &str = "control";
+const EXIT: &str = "exit";
+
+#[derive(Clone)]
+pub(super) struct ContainerFolder(pub PathBuf);
+
+impl ContainerFolder {
+    pub fn list(containers: &Path) -> io::Result<Vec<(ContainerId, Self)>> {
+        let entries: Vec<_> = fs::read_dir(containers)?.collect::<io::Result<_>>()?;
+        Ok(entries
+            .into_iter()
+            .filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, Self(it.path()))))
+            .collect())
+    }
+
+    /// The container's working folder.
+    pub fn work(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    /// Gives the supervisor's end of the control pipe. It is open for writing too, so that it never reads as ended.
+    pub fn create(&self, supervision: &stored::Supervision) -> io::Result<File> {
+        fs::create_dir(&self.0)?;
+        fs::write(self.0.join(LAUNCH), supervision.encode_to_vec())?;
+        rustix::fs::mkfifoat(CWD, self.0.join(CONTROL), Mode::RUSR | Mode::WUSR)?;
+        File::options().read(true).write(true).open(self.0.join(CONTROL))
+    }
+
+    pub fn read_supervision(&self) -> io::Result<stored::Supervision> {
+        Ok(stored::Supervision::decode(&*fs::read(self.0.join(LAUNCH))?)?)
+    }
+
+    /// The agent's end of the control pipe, or `None` if no supervisor holds the other.
+    pub fn open_control(&self) -> io::Result<Option<File>> {
+        match rustix::fs::open(self.0.join(CONTROL), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+        {
+            Ok(control) => Ok(Some(control.into())),
+            Err(Errno::NXIO | Errno::NOENT) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn write_exit(&self, exit: &Exit) -> io::Result<()> {
+        fs::write(self.0.join(EXIT), Convert::<pb::Exit>::to_wire(exit).encode_length_delimited_to_vec())
+    }
+
+    /// Its length comes first, so one that a crash cut short, or left empty, reads as none.
+    pub fn read_exit(&self) -> io::Result<Option<Exit>> {
+        match fs::read(self.0.join(EXIT)) {
+            Ok(bytes) => {
+                Ok(pb::Exit::decode_length_delimited(&*bytes).ok().and_then(|exit| Exit::from_wire(exit).ok()))
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        match fs::remove_dir_all(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            // Go's module cache, for one, makes its folders read-only.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let folders = walkdir::WalkDir::new(&self.0).into_iter().flatten().filter(|it| it.file_type().is_dir());
+                folders
+                    .into_iter()
+                    .try_for_each(|folder| fs::set_permissions(folder.path(), Permissions::from_mode(0o700)))?;
+                fs::remove_dir_all(&self.0)
+            }
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Brings a container's files into its working folder.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use hawser_model::{FileSource, LocalFile, UnixMs};
+
+const MODE: u32 = 0o700;
+
+pub(super) fn localize(file: &LocalFile, work: &Path) -> io::Result<()> {
+    let target = work.join(&file.name);
+    match &file.source {
+        FileSource::Inline(content) => {
+            fs::write(&target, content)?;
+            fs::set_permissions(&target, Permissions::from_mode(MODE))
+        }
+        FileSource::Path { path, modified } => copy(Path::new(path), *modified, &target).map_err(|error| {
+            io::Error::new(error.kind(), format!("{path}, which the node must be able to read: {error}"))
+        }),
+    }
+}
+
+fn copy(source: &Path, modified: UnixMs, target: &Path) -> io::Result<()> {
+    let check_unchanged = || match source.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default() {
+        since if since.as_millis() == u128::from(modified.0) => Ok(()),
+        _ => Err(io::Error::other("it has changed since the application was submitted")),
+    };
+    check_unchanged()?;
+    if target.starts_with(source) {
+        return Err(io::Error::other("it holds the node's own data folder"));
+    }
+    for entry in walkdir::WalkDir::new(source).follow_links(true) {
+        let entry = entry?;
+        let inside = entry.path().strip_prefix(source).map_err(io::Error::other)?;
+        let copy = if entry.depth() == 0 { target.to_owned() } else { target.join(inside) };
+        match entry.file_type() {
+            kind if kind.is_dir() => fs::create_dir(&copy)?,
+            kind if kind.is_file() => drop(fs::copy(entry.path(), &copy)?),
+            _ => return Err(io::Error::other(format!("{} is neither a file nor a folder", entry.path().display()))),
+        }
+        fs::set_permissions(&copy, Permissions::from_mode(MODE))?;
+    }
+    check_unchanged()
+}

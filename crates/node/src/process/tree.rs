@@ -1,0 +1,60 @@
+//! Finds and signals the processes of one container.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::path::Path;
+use std::time::Duration;
+
+use procfs::process::{Process, Stat, all_processes};
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A process may end at any point of the scan, and is then left out.
+fn living() -> impl Iterator<Item = (Process, Stat)> {
+    let all = all_processes().into_iter().flatten().flatten();
+    all.filter_map(|process| process.stat().ok().map(|stat| (process, stat)))
+        // A process whose first thread has exited shows as a zombie, while its other threads run on.
+        .filter(|(_, stat)| stat.state != 'Z' || stat.num_threads > 1)
+}
+
+fn with_descendants(mut found: Vec<i32>, all: &[Stat]) -> BTreeSet<i32> {
+    let mut children: BTreeMap<i32, Vec<i32>> = BTreeMap::new();
+    all.iter().for_each(|stat| children.entry(stat.ppid).or_default().push(stat.pid));
+    let mut tree = BTreeSet::new();
+    while let Some(pid) = found.pop() {
+        tree.insert(pid);
+        found.extend(children.remove(&pid).unwrap_or_default());
+    }
+    tree
+}
+
+fn signal_all(pids: impl IntoIterator<Item = i32>, signal: Signal) {
+    pids.into_iter().filter_map(Pid::from_raw).for_each(|pid| _ = kill_process(pid, signal));
+}
+
+/// For a supervisor, which is a subreaper: whatever its container starts stays its descendant.
+pub(super) fn signal_descendants(signal: Signal) {
+    let me = std::process::id() as i32;
+    let all: Vec<_> = living().map(|(_, stat)| stat).collect();
+    signal_all(with_descendants(vec![me], &all).into_iter().filter(|&pid| pid != me), signal);
+}
+
+/// Kills what a dead supervisor has left: the processes that have `variable` set to `value`, and those that can only
+/// have come from them, by descent or by sharing a session. Returns once they are gone.
+pub(super) fn kill_marked(variable: &str, value: &Path) {
+    let is_marked = |process: &Process| {
+        process.environ().is_ok_and(|it| it.get(OsStr::new(variable)).is_some_and(|its| its == value))
+    };
+    let own_session = rustix::process::getsid(None).map_or(0, |session| session.as_raw_nonzero().get());
+    loop {
+        let (marks, all): (Vec<_>, Vec<_>) = living().map(|(process, stat)| (is_marked(&process), stat)).unzip();
+        let sessions: BTreeSet<_> =
+            all.iter().zip(marks).filter(|(_, marked)| *marked).map(|(stat, _)| stat.session).collect();
+        let members = all.iter().filter(|stat| sessions.contains(&stat.session) && stat.session != own_session);
+        let doomed = with_descendants(members.map(|stat| stat.pid).collect(), &all);
+        if doomed.is_empty() {
+            return;
+        }
+        signal_all(doomed, Signal::KILL);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}

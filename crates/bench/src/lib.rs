@@ -1,0 +1,16 @@
+//! Load, and the benchmarks that time it. Each runs real server processes, with their shipped defaults and real
+//! syncs, and uses only the client library.
+
+mod failover;
+mod figure;
+mod latency;
+mod load;
+mod rig;
+mod throughput;
+
+pub use failover::{Failover, failover};
+pub use figure::{Figure, Target};
+pub use latency::latency;
+pub use load::{Churn, Load, SimulatedNodes, unmanaged_master};
+pub use rig::Rig;
+pub use throughput::throughput;

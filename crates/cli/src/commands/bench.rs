@@ -1,0 +1,115 @@
+//! `hawser bench`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+use hawser_bench::{Failover, Figure, Load, Rig, Target};
+use serde_json::{Map, Value, json};
+
+use crate::failure::{Failure, Kind};
+use crate::{Common, output};
+
+#[derive(Args)]
+pub struct Bench {
+    /// Keep the servers' data inside this folder, on the disk to be measured [default: the temporary folder]
+    #[arg(long, global = true)]
+    dir: Option<PathBuf>,
+    #[command(subcommand)]
+    work: Work,
+}
+
+#[derive(Subcommand)]
+enum Work {
+    /// The pause in grants when the leader is killed, and when it is frozen, under load
+    #[command(mut_arg("nodes", |it| it.default_value("100")), mut_arg("masters", |it| it.default_value("4")))]
+    #[command(mut_arg("window", |it| it.default_value("100")))]
+    Failover {
+        #[arg(long, default_value_t = 100, value_name = "N")]
+        kills: usize,
+        #[arg(long, default_value_t = 10, value_name = "N")]
+        freezes: usize,
+        #[command(flatten)]
+        load: LoadArgs,
+    },
+    /// Containers granted, released and confirmed each second, on simulated nodes
+    Throughput {
+        #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+        duration: Duration,
+        #[command(flatten)]
+        load: LoadArgs,
+    },
+    /// From an ask to its grant, and from a submit to its process, on an idle cluster; and its memory
+    Latency {
+        #[arg(long, default_value_t = 200, value_name = "N")]
+        samples: usize,
+    },
+}
+
+#[derive(Args)]
+struct LoadArgs {
+    /// Simulated nodes
+    #[arg(long, default_value = "1000", value_name = "N")]
+    nodes: std::num::NonZeroUsize,
+    /// How many of them share a connection
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    nodes_per_connection: usize,
+    #[arg(long, default_value = "20", value_name = "N")]
+    masters: usize,
+    /// Containers that each master has under way
+    #[arg(long, default_value = "1000", value_name = "N")]
+    window: u32,
+}
+
+impl From<LoadArgs> for Load {
+    fn from(LoadArgs { nodes, nodes_per_connection, masters, window }: LoadArgs) -> Self {
+        Self { nodes: nodes.get(), nodes_per_connection, masters, window }
+    }
+}
+
+impl Bench {
+    pub async fn run(self, common: &Common) -> Result<()> {
+        if cfg!(debug_assertions) {
+            output::note("warning: this is a debug build, and its figures mean little; build with --release");
+        }
+        let (hawser, parent) = (std::env::current_exe()?, self.dir.unwrap_or_else(std::env::temp_dir));
+        let measure = async {
+            let rig =
+                Rig::start(hawser, &parent, if matches!(self.work, Work::Latency { .. }) { 2 } else { 0 }).await?;
+            match self.work {
+                Work::Failover { kills, freezes, load } => {
+                    hawser_bench::failover(&rig, Failover { kills, freezes, load: load.into() }).await
+                }
+                Work::Throughput { duration, load } => hawser_bench::throughput(&rig, load.into(), duration).await,
+                Work::Latency { samples } => hawser_bench::latency(&rig, samples).await,
+            }
+        };
+        let figures = tokio::select! {
+            biased;
+            _ = tokio::signal::ctrl_c() => bail!(Failure(Kind::Failed, "interrupted".into())),
+            figures = measure => figures?,
+        };
+        print(&figures, common)
+    }
+}
+
+fn print(figures: &[Figure], common: &Common) -> Result<()> {
+    if common.json {
+        let mut all: Map<_, _> =
+            figures.iter().map(|it| (it.key.clone(), json!((it.value * 1000.0).round() / 1000.0))).collect();
+        let missed = figures.iter().filter(|it| it.meets_target() == Some(false)).map(|it| it.key.as_str());
+        all.insert("missed_targets".into(), missed.collect::<Value>());
+        return Ok(output::json(all)?);
+    }
+    let rows = figures.iter().map(|it| {
+        let decimals = if it.value < 100.0 && !it.unit.is_empty() { 1 } else { 0 };
+        let verdict = if it.meets_target() == Some(true) { "met" } else { "MISSED" };
+        let target = it.target.map(|target| match target {
+            Target::AtMost(most) => format!("at most {most}: {verdict}"),
+            Target::AtLeast(least) => format!("at least {least}: {verdict}"),
+        });
+        [it.work.clone(), format!("{:.decimals$} {}", it.value, it.unit), target.unwrap_or_default()]
+    });
+    Ok(output::table(["WORK", "MEASURED", "TARGET"], rows, "Nothing was measured.")?)
+}

@@ -1,0 +1,67 @@
+//! `hawser init`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use hawser_config::{Address, Setting};
+use hawser_dev::Layout;
+use hawser_host::Host;
+use hawser_model::User;
+use serde_json::json;
+
+use crate::{Common, output};
+
+#[derive(Args)]
+pub struct Init {
+    /// Where to write the cluster's files
+    #[arg(default_value = "hawser-cluster")]
+    dir: PathBuf,
+    /// A server, and the address at which others reach it. Give three or five [default: three on loopback]
+    #[arg(long = "server", value_name = "NAME=HOST:PORT", value_parser = server)]
+    servers: Vec<(String, Address)>,
+    /// The administrator whose token goes in client.toml [default: you]
+    #[arg(long)]
+    admin: Option<User>,
+    /// A setting for the servers' or the nodes' files
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<Setting>,
+}
+
+fn server(text: &str) -> Result<(String, Address)> {
+    let (name, address) = text.split_once('=').context("expected NAME=HOST:PORT")?;
+    Ok((name.trim().into(), address.trim().parse()?))
+}
+
+impl Init {
+    pub async fn run(mut self, common: &Common) -> Result<()> {
+        if self.servers.is_empty() {
+            self.servers = (1..=3)
+                .map(|number| server(&format!("server-{number}=127.0.0.1:710{number}")))
+                .collect::<Result<_>>()?;
+        }
+        let (layout, admin) = (Layout(self.dir), self.admin.map_or_else(super::local_user, Ok)?);
+        let cluster = hawser_dev::init(&Host::system(), &layout, &self.servers, admin.clone(), &self.settings).await?;
+        let (client, node) = (layout.client_config(), layout.node_template());
+        if common.json {
+            let servers = self.servers.iter().map(|(name, address)| {
+                json!({"name": name, "address": address.as_str(), "config": layout.config(name).to_string_lossy(), "data": layout.data(name).to_string_lossy()})
+            });
+            let (servers, client, node) = (Vec::from_iter(servers), client.to_string_lossy(), node.to_string_lossy());
+            return Ok(output::json(
+                json!({"cluster_id": cluster.to_string(), "servers": servers, "client_config": client, "node_config": node}),
+            )?);
+        }
+        output::line(format_args!(
+            "Made cluster {cluster}. Move each server's file and folder to its machine, keep no copy, and run:"
+        ))?;
+        for (name, _) in &self.servers {
+            output::line(format_args!("  hawser server start {}", layout.config(name).display()))?;
+        }
+        output::line(format_args!(
+            "Copy the node's file to each worker, set `listen` in it, and run:\n  hawser node start {}",
+            node.display()
+        ))?;
+        Ok(output::line(format_args!("Then, as {admin}:\n  hawser --config {} status", client.display()))?)
+    }
+}

@@ -1,0 +1,89 @@
+//! The JSON that scripts rely on. Keys may be added, and are never renamed.
+
+use hawser_client::ClusterStatus;
+use hawser_model::{ApplicationReport, ContainerReport, NodeReport, Resources};
+use serde_json::{Value, json};
+
+use crate::output::timestamp;
+
+fn named(resources: &Resources) -> Value {
+    resources.named().collect()
+}
+
+pub fn application(report: &ApplicationReport) -> Value {
+    json!({
+        "id": report.id.to_string(),
+        "name": report.name,
+        "type": report.kind,
+        "user": report.user.as_str(),
+        "queue": report.queue.as_str(),
+        "priority": report.priority,
+        "tags": report.tags,
+        "state": report.state.to_string(),
+        "final_status": report.final_status.to_string(),
+        "attempts": report.attempts,
+        "diagnostics": report.diagnostics,
+        "waiting_on": Some(&report.waiting_on).filter(|reason| !reason.is_empty()),
+        "progress": f64::from(report.progress_permille) / 1000.0,
+        "submitted_at": timestamp(report.submitted_at),
+        "ended_at": report.ended_at.map(timestamp),
+        "used_memory_mb": report.used.memory_mb,
+        "used_vcores": report.used.vcores,
+        "pending_containers": report.pending_containers,
+        "live_containers": report.live_containers,
+        "ended_containers": report.ended_containers,
+    })
+}
+
+pub fn container(report: &ContainerReport) -> Value {
+    json!({
+        "id": report.id.to_string(),
+        "node": report.node.as_str(),
+        "master": report.id.is_master(),
+        "request_id": report.request_id,
+        "memory_mb": report.size.memory_mb,
+        "vcores": report.size.vcores,
+        "state": report.state.to_string(),
+        "exit_code": report.exit.as_ref().map(|exit| exit.code.0),
+        "diagnostics": report.exit.as_ref().map_or("", |exit| &exit.diagnostics),
+    })
+}
+
+pub fn node(report: &NodeReport) -> Value {
+    json!({
+        "name": report.spec.name.as_str(),
+        "state": report.state.to_string(),
+        "silent": report.silent,
+        "address": report.spec.address,
+        "rack": report.spec.rack.as_str(),
+        "label": report.spec.partition.as_ref().map(|label| label.as_str()),
+        "memory_mb": report.spec.capacity.memory_mb,
+        "vcores": report.spec.capacity.vcores,
+        "resources": named(&report.spec.capacity),
+        "used_memory_mb": report.used.memory_mb,
+        "used_vcores": report.used.vcores,
+        "used_resources": named(&report.used),
+        "containers": report.containers,
+    })
+}
+
+pub fn status(status: &ClusterStatus) -> Value {
+    let servers = status.servers.iter().map(|server| {
+        json!({
+            "name": server.name,
+            "role": server.role.to_string(),
+            "address": server.address,
+            "term": server.term,
+            "applied_index": server.applied_index,
+            "snapshot_index": server.snapshot_index,
+            "version": server.version,
+            "error": server.error,
+        })
+    });
+    json!({
+        "cluster_id": status.cluster.to_string(),
+        "leader": status.leader,
+        "term": status.term,
+        "servers": servers.collect::<Value>(),
+    })
+}

@@ -1,0 +1,98 @@
+//! The one binary: arguments, wiring and output. Holds no logic that a library's user would need.
+
+mod commands;
+mod failure;
+mod json;
+mod logging;
+mod output;
+mod printer;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use commands::{app, bench, daemon, dev, init, logs, node, run, status};
+use hawser_client::{Client, ClientConfig, Host};
+
+/// A replicated cluster resource manager that replaces Hadoop YARN.
+#[derive(Parser)]
+#[command(name = "hawser", version, after_help = failure::EXIT_CODES)]
+struct Cli {
+    #[command(flatten)]
+    common: Common,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+struct Common {
+    /// The client file, with the cluster's servers and your token [default: $HAWSER_CONFIG, then the usual places]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Common {
+    fn client(&self) -> Result<Client> {
+        let config = self.config.as_deref().map_or_else(ClientConfig::find, ClientConfig::read)?;
+        Ok(Client::new(Host::system(), &config))
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run copies of a command on the cluster
+    Run(Box<run::Run>),
+    /// List, inspect, wait for and kill applications
+    #[command(subcommand)]
+    App(app::App),
+    /// Print the output of an application or a container
+    Logs(logs::Logs),
+    /// Show the servers and their leader, with or without a quorum
+    Status,
+    /// List nodes, or run one
+    #[command(subcommand)]
+    Node(node::Node),
+    /// Run a server
+    #[command(subcommand)]
+    Server(daemon::Server),
+    /// Make a new cluster's data folders, files and tokens
+    Init(init::Init),
+    /// Run a whole cluster on this machine
+    #[command(subcommand)]
+    Dev(dev::Dev),
+    /// Measure a throwaway cluster
+    Bench(bench::Bench),
+    #[command(name = hawser_client::job::MASTER_COMMAND, hide = true)]
+    JobMaster,
+    #[command(name = hawser_node::SUPERVISOR_COMMAND, hide = true)]
+    Supervise { folder: PathBuf },
+}
+
+/// One thread does for everything but a server.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn main() -> ExitCode {
+    let Cli { common, command } = Cli::parse();
+    let result = match command {
+        Command::Run(run) => block_on(run.run(&common)),
+        Command::App(app) => block_on(app.run(&common)),
+        Command::Logs(logs) => block_on(logs.run(&common)),
+        Command::Status => block_on(status::run(&common)),
+        Command::Node(node::Node::List) => block_on(node::list(&common)),
+        Command::Node(node::Node::Start(start)) => start.node(),
+        Command::Server(daemon::Server::Start(start)) => start.server(),
+        Command::Init(init) => block_on(init.run(&common)),
+        Command::Dev(dev) => block_on(dev.run(&common)),
+        Command::Bench(bench) => block_on(bench.run(&common)),
+        Command::JobMaster => block_on(run::master()),
+        Command::Supervise { folder } => hawser_node::supervise(&folder).map_err(Into::into),
+    };
+    result.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,82 @@
+//! Prints containers' output, keeping each line whole when several write at once.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use hawser_client::Output;
+use hawser_model::ContainerId;
+use serde_json::json;
+
+/// A longer line is printed in parts, so that memory stays bounded.
+const LONGEST_LINE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// Byte for byte, as it comes. For one container.
+    Raw,
+    Lines,
+    /// Each line after its container's id.
+    Prefixed,
+    /// One JSON object for each line.
+    Json,
+}
+
+pub struct Printer {
+    style: Style,
+    unfinished: BTreeMap<(ContainerId, Output), Vec<u8>>,
+    /// The log whose last line was printed without a newline, on stdout and on stderr.
+    open_line: [Option<(ContainerId, Output)>; 2],
+    route: fn(Output) -> Output,
+}
+
+impl Printer {
+    /// `route` says which of our own outputs each of the containers' goes to.
+    pub fn new(style: Style, route: fn(Output) -> Output) -> Self {
+        Self { style, unfinished: BTreeMap::new(), open_line: [None; 2], route }
+    }
+
+    pub fn print(&mut self, container: ContainerId, output: Output, bytes: &[u8], last: bool) -> io::Result<()> {
+        let log = (container, output);
+        let mut ready = self.unfinished.remove(&log).unwrap_or_default();
+        ready.extend(bytes);
+        if !last && self.style != Style::Raw {
+            let whole = ready.iter().rposition(|&byte| byte == b'\n').map_or(0, |newline| newline + 1);
+            if (1..LONGEST_LINE_BYTES).contains(&(ready.len() - whole)) {
+                self.unfinished.insert(log, ready.split_off(whole));
+            }
+        }
+        self.write(log, ready)
+    }
+
+    /// Prints the ends of logs that stopped in the middle of a line.
+    pub fn finish(&mut self) -> io::Result<()> {
+        std::mem::take(&mut self.unfinished).into_iter().try_for_each(|(log, rest)| self.write(log, rest))
+    }
+
+    fn write(&mut self, log: (ContainerId, Output), bytes: Vec<u8>) -> io::Result<()> {
+        let lines = bytes.split_inclusive(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\n").unwrap_or(line));
+        let bytes = match self.style {
+            _ if bytes.is_empty() => return Ok(()),
+            Style::Raw | Style::Lines => bytes,
+            Style::Prefixed => {
+                lines.flat_map(|line| [format!("{} ", log.0).as_bytes(), line, b"\n"].concat()).collect()
+            }
+            Style::Json => {
+                let (container, stream) = (log.0.to_string(), format!("{:?}", log.1).to_lowercase());
+                let objects = lines.map(
+                    |line| json!({"container": container, "stream": stream, "text": String::from_utf8_lossy(line)}),
+                );
+                objects.flat_map(|object| format!("{object}\n").into_bytes()).collect()
+            }
+        };
+        let target = (self.route)(log.1);
+        let mut file: Box<dyn Write> =
+            if target == Output::Stdout { Box::new(io::stdout().lock()) } else { Box::new(io::stderr().lock()) };
+        let before = std::mem::replace(&mut self.open_line[target as usize], (!bytes.ends_with(b"\n")).then_some(log));
+        if before.is_some_and(|other| other != log) {
+            file.write_all(b"\n")?;
+        }
+        file.write_all(&bytes)?;
+        file.flush()
+    }
+}

@@ -1,0 +1,169 @@
+//! The folder that `hawser init` writes: `NAME.toml` for each process, `NAME/` for its data, and `client.toml`.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use hawser_config::{Address, ClientConfig, NodeConfig, ServerConfig, Setting, write_private};
+use hawser_host::Host;
+use hawser_model::{ClusterId, Principal, QueueTree, User, require};
+use hawser_server::{Founding, folder};
+use toml::Table;
+
+use crate::Result;
+
+/// A node's file without the node, from which any other is made.
+const NODE_TEMPLATE: &str = "node.toml";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Server,
+    Node,
+}
+
+impl Kind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Server => "server",
+            Self::Node => "node",
+        }
+    }
+}
+
+/// One process of a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub kind: Kind,
+    pub name: String,
+    pub address: Address,
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout(pub PathBuf);
+
+/// Makes a new cluster in a folder that is empty or absent, with `admin` as its administrator.
+pub async fn init(
+    host: &Host,
+    layout: &Layout,
+    servers: &[(String, Address)],
+    admin: User,
+    settings: &[Setting],
+) -> Result<ClusterId> {
+    require!(!servers.is_empty(), "a cluster needs a server");
+    let (mut names, mut addresses) = (BTreeSet::from(["client", "node"]), BTreeSet::new());
+    for (name, address) in servers {
+        let is_plain =
+            name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+        require!(is_plain, "{name:?} cannot name a server: use letters, digits, dots and dashes");
+        require!(names.insert(name), "the name {name} is taken");
+        require!(addresses.insert(address), "two servers have the address {address}");
+        require!(!address.is_wildcard(), "nobody can call {address}; give the address by which others reach {name}");
+    }
+    let named = |error: io::Error| io::Error::new(error.kind(), format!("cannot make {}: {error}", layout.0.display()));
+    DirBuilder::new().recursive(true).mode(0o700).create(&layout.0).map_err(named)?;
+    require!(!layout.exists(), "{} already holds a cluster, and a cluster is made only once", layout.0.display());
+    let files = servers.iter().flat_map(|(name, _)| [layout.data(name), layout.config(name)]);
+    if let Some(taken) = files.chain([layout.0.join(NODE_TEMPLATE)]).find(|path| path.exists()) {
+        require!(false, "{} is in the way of a new cluster", taken.display());
+    }
+
+    let members = servers.iter().map(|(name, address)| (name.clone(), address.to_string()));
+    let founding = Founding::new(host, members, QueueTree::default());
+    for (position, (name, address)) in servers.iter().enumerate() {
+        folder::create(&layout.data(name), &founding, position).await?;
+        let table =
+            Table::from_iter([("data".into(), name.as_str().into()), ("listen".into(), address.as_str().into())]);
+        write(layout.config(name), table, Kind::Server, settings)?;
+    }
+    let credential = |principal| -> Result<Table> {
+        let servers = servers.iter().map(|(_, address)| address.clone()).collect();
+        Ok(ClientConfig { servers, token: founding.token(&principal).parse()? }.to_table())
+    };
+    let mut template = credential(Principal::Node)?;
+    template.insert("data".into(), "node-data".into());
+    write(layout.0.join(NODE_TEMPLATE), template, Kind::Node, settings)?;
+    // Last, since it is what says that there is a cluster here.
+    write_private(
+        &layout.client_config(),
+        credential(Principal::Person { user: admin, is_admin: true })?.to_string().as_bytes(),
+    )?;
+    Ok(founding.cluster())
+}
+
+fn write(path: PathBuf, mut table: Table, kind: Kind, settings: &[Setting]) -> Result<()> {
+    let suits = |setting: &&Setting| if kind == Kind::Server { setting.for_servers } else { setting.for_nodes };
+    settings.iter().filter(suits).for_each(|setting| setting.put_in(&mut table));
+    Ok(write_private(&path, table.to_string().as_bytes())?)
+}
+
+fn read(path: &std::path::Path) -> Result<Table> {
+    Ok(fs::read_to_string(path)?.parse().map_err(|_| io::Error::other(format!("{} is not TOML", path.display())))?)
+}
+
+impl Layout {
+    pub fn exists(&self) -> bool {
+        self.client_config().exists()
+    }
+
+    pub fn client_config(&self) -> PathBuf {
+        self.0.join(ClientConfig::FILE)
+    }
+
+    pub fn node_template(&self) -> PathBuf {
+        self.0.join(NODE_TEMPLATE)
+    }
+
+    pub fn config(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}.toml"))
+    }
+
+    pub fn data(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}.log"))
+    }
+
+    /// The names `server-1`, `server-2` and so on, or `node-1` and so on, for as long as their files exist.
+    pub fn names(&self, kind: Kind) -> impl Iterator<Item = String> {
+        (1..).map(move |number| format!("{}-{number}", kind.word())).take_while(|name| self.config(name).exists())
+    }
+
+    /// Servers, then nodes.
+    pub fn sites(&self) -> Result<Vec<Site>> {
+        require!(self.exists(), "there is no cluster in {}; `hawser dev up` starts one", self.0.display());
+        let named =
+            [Kind::Server, Kind::Node].into_iter().flat_map(|kind| self.names(kind).map(move |name| (kind, name)));
+        let site = |(kind, name): (Kind, String)| {
+            let address = match kind {
+                Kind::Server => ServerConfig::read(&self.config(&name))?.listen,
+                Kind::Node => NodeConfig::read(&self.config(&name))?.advertise,
+            };
+            Ok(Site { kind, name, address })
+        };
+        named.map(site).collect()
+    }
+
+    /// Writes the file of the next node.
+    pub fn add_node(&self, address: Address) -> Result<Site> {
+        let name = format!("node-{}", self.names(Kind::Node).count() + 1);
+        let mut table = read(&self.node_template())?;
+        table.extend(
+            [("name", &*name), ("data", &name), ("listen", address.as_str())]
+                .map(|(key, value)| (key.into(), value.into())),
+        );
+        write(self.config(&name), table, Kind::Node, &[])?;
+        Ok(Site { kind: Kind::Node, name, address })
+    }
+
+    /// Changes the files of all the processes. Each reads its own when it next starts.
+    pub fn apply(&self, settings: &[Setting]) -> Result<()> {
+        let files = self.sites()?.into_iter().map(|site| (self.config(&site.name), site.kind));
+        files
+            .chain([(self.node_template(), Kind::Node)])
+            .try_for_each(|(path, kind)| write(path.clone(), read(&path)?, kind, settings))
+    }
+}

@@ -10,21 +10,26 @@ use tokio::sync::Notify;
 use crate::log::Log;
 use crate::types::Raft;
 
-/// Below this, the syncs of a snapshot cost more than the log that it saves.
-const MIN_BYTES_BETWEEN_SNAPSHOTS: u64 = 512 << 10;
 /// The log grows to this many times the snapshot, which bounds the share of all writing that snapshots take.
 const LOG_TO_SNAPSHOT_RATIO: u64 = 4;
-/// Kept besides for a follower that is behind: what is committed while it installs a snapshot must still be there.
-const BYTES_KEPT_FOR_LAGGARDS: u64 = 32 << 20;
+/// So many times the least interval is kept for a follower that is behind: what is committed while it installs a
+/// snapshot must still be there afterwards.
+const INTERVALS_KEPT_FOR_LAGGARDS: u64 = 256;
 
 #[derive(Default)]
 pub(crate) struct Growth {
+    /// In bytes of log.
+    least_interval: u64,
     since_snapshot: AtomicU64,
     snapshot_bytes: AtomicU64,
     due: Notify,
 }
 
 impl Growth {
+    pub fn new(least_interval: u64) -> Self {
+        Self { least_interval, ..Self::default() }
+    }
+
     pub fn applied(&self, bytes: u64) {
         self.since_snapshot.fetch_add(bytes, Relaxed);
         if self.is_due() {
@@ -41,7 +46,7 @@ impl Growth {
     }
 
     fn is_due(&self) -> bool {
-        let interval = (self.snapshot_bytes.load(Relaxed) * LOG_TO_SNAPSHOT_RATIO).max(MIN_BYTES_BETWEEN_SNAPSHOTS);
+        let interval = (self.snapshot_bytes.load(Relaxed) * LOG_TO_SNAPSHOT_RATIO).max(self.least_interval);
         self.since_snapshot.load(Relaxed) >= interval
     }
 }
@@ -56,13 +61,14 @@ pub(crate) async fn snapshot_when_due(raft: Raft, growth: Arc<Growth>) {
     }
 }
 
-pub(crate) async fn purge_after_snapshots(raft: Raft, log: Log) {
+pub(crate) async fn purge_after_snapshots(raft: Raft, log: Log, least_interval: u64) {
     let mut snapshots = raft.watch_snapshot_progress();
     while snapshots.changed().await.is_ok() {
-        let Some(usual) = log.last_index_before(MIN_BYTES_BETWEEN_SNAPSHOTS / 2) else { continue };
+        let Some(usual) = log.last_index_before(least_interval / 2) else { continue };
         let followers = raft.metrics().borrow_watched().replication.clone().unwrap_or_default();
         let slowest = followers.values().map(|matched| matched.index().unwrap_or(0)).min().unwrap_or(usual);
-        let last = usual.min(slowest).max(log.last_index_before(BYTES_KEPT_FOR_LAGGARDS).unwrap_or(0));
+        let last =
+            usual.min(slowest).max(log.last_index_before(least_interval * INTERVALS_KEPT_FOR_LAGGARDS).unwrap_or(0));
         // openraft never purges past the snapshot.
         if raft.trigger().purge_log(last).await.is_err() {
             return;

@@ -94,8 +94,13 @@ pub(crate) fn write_checkpoint(
 
 impl Applier {
     /// Restores `machine` from the store's snapshot, if there is one. It blocks.
-    pub fn open(host: Host, store: Arc<dyn Store>, machine: Arc<dyn StateMachine>) -> io::Result<Self> {
-        let growth = Arc::new(Growth::default());
+    pub fn open(
+        host: Host,
+        store: Arc<dyn Store>,
+        machine: Arc<dyn StateMachine>,
+        snapshot_after_bytes: u64,
+    ) -> io::Result<Self> {
+        let growth = Arc::new(Growth::new(snapshot_after_bytes));
         let mut applied = SnapshotMeta::default();
         if let Some((meta, chunks)) = store.open_snapshot()?.map(snapshot::read).transpose()? {
             let mut bytes = 0;

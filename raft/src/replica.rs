@@ -38,6 +38,8 @@ fn config() -> openraft::Config {
         quorum_loss_probe_interval: Some(1000),
         // A restarted leader has usually been replaced, and must not depose its successor.
         enable_leader_restore: Some(false),
+        // A follower that has lost entries all the same is caught up again. By default it would stop the leader.
+        allow_log_reversion: Some(true),
         broadcast_submitted_on_append: Some(true),
         install_snapshot_timeout: 600_000,
         // `compaction` decides both, by bytes.
@@ -82,15 +84,18 @@ pub struct Replica {
 
 impl Replica {
     /// Restores `machine` from a store that [`found`] made, and joins the group. Serve [`Replica::routes`] next.
+    ///
+    /// No snapshot is taken before the log has grown by `snapshot_after_bytes`.
     pub async fn start(
         host: Host,
         identity: Identity,
         store: Arc<dyn Store>,
         machine: Arc<dyn StateMachine>,
+        snapshot_after_bytes: u64,
     ) -> io::Result<Self> {
         let open = {
             let (host, store) = (host.clone(), store.clone());
-            move || Ok((Log::open(store.clone())?, Applier::open(host, store, machine)?))
+            move || Ok((Log::open(store.clone())?, Applier::open(host, store, machine, snapshot_after_bytes)?))
         };
         let (log, applier) = host.blocking(open).await?;
         // A server that forgot its vote or its log could help elect a leader that lacks committed entries.
@@ -110,7 +115,7 @@ impl Replica {
             host.spawn(view::keep_current(raft.clone(), views)),
             host.spawn(takeover.clone().watch_leaders(view.clone())),
             host.spawn(compaction::snapshot_when_due(raft.clone(), growth)),
-            host.spawn(compaction::purge_after_snapshots(raft.clone(), log)),
+            host.spawn(compaction::purge_after_snapshots(raft.clone(), log, snapshot_after_bytes)),
             host.spawn(open_first_term(raft.clone(), view.clone())),
         ];
         view.wait_for(|view| !view.seats.is_empty()).await.map_err(io::Error::other)?;
@@ -154,7 +159,13 @@ impl Replica {
             let (responder, result) = ProgressResponder::complete_only();
             let write = self.raft.write(Payload(command.clone())).with_leader(leader).responder(responder);
             write.await.map_err(|_| NotLeader)?;
-            match result.await.map_err(|_| NotLeader)? {
+            let mut view = self.view.clone();
+            let result = tokio::select! {
+                biased;
+                result = result => result.map_err(|_| NotLeader)?,
+                _ = view.wait_for(|view| (view.term, view.leader) != (term, Some(self.id()))) => break,
+            };
+            match result {
                 Ok(written) => return written.data.ok_or(NotLeader),
                 // Nothing was appended: the quorum has been slow to answer, and may yet.
                 Err(ClientWriteError::ForwardToLeader(_)) => tokio::time::sleep(Duration::from_millis(5)).await,

@@ -63,7 +63,7 @@ fn read_frame(file: &mut dyn Read) -> io::Result<Frame> {
     let (length, checksum) = (read_word()?, read_word()?);
     let mut body = Vec::new();
     file.take(u64::from(length).min(MAX_FRAME_BYTES as u64)).read_to_end(&mut body)?;
-    if crc32fast::hash(&body) != checksum {
+    if body.len() != length as usize || crc32fast::hash(&body) != checksum {
         return Err(damaged("the snapshot fails its checksum"));
     }
     required(SnapshotFrame::decode(bytes::Bytes::from(body))?.frame, "frame")

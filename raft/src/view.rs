@@ -46,7 +46,9 @@ pub(crate) async fn keep_current(raft: Raft, view: watch::Sender<View>) {
         if vote_since.0 != Some(now.vote) {
             vote_since = (Some(now.vote), Instant::now());
         }
-        let silence = if now.current_leader == Some(now.id) {
+        let silence = if now.membership_config.voter_ids().eq([now.id]) {
+            Duration::ZERO
+        } else if now.current_leader == Some(now.id) {
             let acked = raft.data_metrics().borrow_watched().last_quorum_acked;
             acked.map_or(Duration::MAX, |at| at.into_inner().elapsed()).min(vote_since.1.elapsed())
         } else {

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::records::Records;
+use super::records::{Records, Tally};
 use super::{Change, Draft, Flushed, Store};
 
 const SNAPSHOT: &str = "snapshot";
@@ -34,22 +34,24 @@ impl DiskStore {
             fs::remove_file(abandoned?.path())?;
         }
         let records = Records::open(&folder.join("records"))?;
+        let tally = records.check_against(&folder.join("syncs"))?;
         let (commits, queue) = mpsc::channel();
         let thread = std::thread::Builder::new().name("flusher".into()).spawn({
             let records = records.clone();
-            move || flush_until_closed(&records, &queue)
+            move || flush_until_closed(&records, tally, &queue)
         })?;
         Ok(Self { folder: folder.to_owned(), records: Mutex::new(records), flusher: Some((commits, thread)) })
     }
 }
 
 /// All the commits that came during one sync share the next.
-fn flush_until_closed(records: &Records, queue: &mpsc::Receiver<Commit>) {
+fn flush_until_closed(records: &Records, mut tally: Tally, queue: &mpsc::Receiver<Commit>) {
     // After a failed sync the kernel may have dropped the dirty pages, so a later success would be a lie.
     let mut health: io::Result<()> = Ok(());
     while let Ok(first) = queue.recv() {
         let (changes, waiting): (Vec<_>, Vec<_>) = std::iter::once(first).chain(queue.try_iter()).unzip();
-        health = health.and_then(|()| records.apply(changes.into_iter().flatten())).and_then(|()| records.sync());
+        health =
+            health.and_then(|()| records.apply(changes.into_iter().flatten())).and_then(|()| records.sync(&mut tally));
         for flushed in waiting {
             flushed(health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())));
         }

@@ -1,7 +1,9 @@
 //! Records in sled. Nothing else names sled, whose file format may change between its versions.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -15,6 +17,8 @@ const RECORDS_PER_LEAF: usize = 8;
 const CACHE_BYTES: usize = 2 << 20;
 /// zstd's fast mode: compression is on the path of every commit.
 const COMPRESSION_LEVEL: i32 = -5;
+/// It sorts last, and so shares a leaf with the newest entries of the log.
+const SYNCS: &[u8] = b"~syncs";
 
 /// A handle for one thread at a time.
 #[derive(Clone)]
@@ -39,20 +43,48 @@ impl Records {
         records.map(|record| record.and_then(|(key, sealed)| Ok((key.to_vec(), unseal(&key, &sealed)?)))).collect()
     }
 
+    /// One at a time, because sled never frees a leaf that a batch has emptied, and the store would grow for ever.
+    /// They still reach the disk together, as sled writes nothing until it is told to sync.
     pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> io::Result<()> {
-        let mut batch = sled::Batch::default();
-        for change in changes {
-            match change {
-                Change::Put(key, value) => batch.insert(&*key, [&value, &checksum(&key, &value)[..]].concat()),
-                Change::Remove(key) => batch.remove(key),
-            }
-        }
-        self.0.apply_batch(batch)
+        changes.into_iter().try_for_each(|change| match change {
+            Change::Put(key, value) => self.0.insert(&key, seal(&key, &value)).map(drop),
+            Change::Remove(key) => self.0.remove(key).map(drop),
+        })
     }
 
-    pub fn sync(&self) -> io::Result<()> {
-        self.0.flush().map(drop)
+    /// Syncs everything, and with it how many syncs there have been.
+    pub fn sync(&self, tally: &mut Tally) -> io::Result<()> {
+        tally.syncs += 1;
+        self.apply([Change::Put(SYNCS.into(), tally.syncs.to_le_bytes().to_vec().into())])?;
+        self.0.flush()?;
+        tally.file.write_all_at(&seal(SYNCS, &tally.syncs.to_le_bytes()), 0)
     }
+
+    /// Reads every record, so that damage is found now and not by a leader. Refuses records that have gone back in time.
+    pub fn check_against(&self, tally_file: &Path) -> io::Result<Tally> {
+        self.0.iter().try_for_each(|record| record.and_then(|(key, sealed)| unseal(&key, &sealed).map(drop)))?;
+        let count = |bytes: Option<Bytes>| bytes.and_then(|it| it[..].try_into().ok()).map_or(0, u64::from_le_bytes);
+        let file = File::options().create(true).truncate(false).write(true).open(tally_file)?;
+        let (syncs, at_least) = (count(self.get(SYNCS)?), count(unseal(SYNCS, &std::fs::read(tally_file)?).ok()));
+        if syncs < at_least {
+            return Err(damaged(format_args!("it has lost its last {} syncs", at_least - syncs)));
+        }
+        Ok(Tally { file, syncs })
+    }
+}
+
+/// A count of syncs, kept outside sled.
+///
+/// sled reads its own log up to the first frame that is damaged and says nothing, which would leave a voter that has
+/// forgotten what it promised. The count is written after each sync and never synced itself, so it costs next to
+/// nothing, and can only lag.
+pub(super) struct Tally {
+    file: File,
+    syncs: u64,
+}
+
+fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
+    [value, &checksum(key, value)].concat()
 }
 
 fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {

@@ -1,0 +1,4 @@
+mod group;
+mod replication;
+mod storage;
+mod takeover;

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use hawser_client::Output;
-use hawser_model::ContainerId;
+use hawser_model::{ApplicationReport, ContainerId};
+use indicatif::ProgressBar;
 use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
 
 /// A longer line is printed in parts, so that memory stays bounded.
 const LONGEST_LINE_BYTES: usize = 1 << 20;
@@ -21,7 +23,73 @@ pub enum Style {
     Json,
 }
 
+/// Writes on a thread of its own: a reader that is slow, as a pager is, must not keep signals and pings waiting.
 pub struct Printer {
+    pieces: mpsc::Sender<Piece>,
+    outcome: oneshot::Receiver<io::Result<()>>,
+}
+
+enum Piece {
+    Data(ContainerId, Output, Vec<u8>, bool),
+    Progress { permille: u32, message: String },
+}
+
+impl Printer {
+    /// `route` says which of our own outputs each of the containers' goes to. `bar` makes way for what is printed.
+    pub fn new(style: Style, route: fn(Output) -> Output, bar: ProgressBar) -> Self {
+        let ((pieces, mut queue), (done, outcome)) = (mpsc::channel::<Piece>(4), oneshot::channel());
+        std::thread::spawn(move || {
+            let mut lines = Lines { style, unfinished: BTreeMap::new(), open_line: [None; 2], route };
+            let printed = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|piece| match piece {
+                Piece::Data(container, output, bytes, last) => {
+                    // Raw output comes in any pieces, which a bar would write over.
+                    if style == Style::Raw && !bytes.is_empty() {
+                        bar.finish_and_clear();
+                    }
+                    bar.suspend(|| lines.print(container, output, &bytes, last))
+                }
+                Piece::Progress { permille, message } => {
+                    bar.set_position((u64::from(permille) * bar.length().unwrap_or(0)).div_ceil(1000));
+                    bar.set_message(message);
+                    Ok(())
+                }
+            });
+            bar.finish_and_clear();
+            done.send(printed.and_then(|()| lines.finish()))
+        });
+        Self { pieces, outcome }
+    }
+
+    /// After an error, use the printer no more.
+    pub async fn print(
+        &mut self,
+        container: ContainerId,
+        output: Output,
+        bytes: Vec<u8>,
+        last: bool,
+    ) -> io::Result<()> {
+        match self.pieces.send(Piece::Data(container, output, bytes, last)).await {
+            Ok(()) => Ok(()),
+            Err(_) => (&mut self.outcome).await.map_err(io::Error::other)?,
+        }
+    }
+
+    pub fn show_progress(&self, report: &ApplicationReport) {
+        let message = match report.live_containers {
+            0 if !report.waiting_on.is_empty() => format!("waiting: {}", report.waiting_on),
+            live => format!("{live} running"),
+        };
+        drop(self.pieces.try_send(Piece::Progress { permille: report.progress_permille, message }));
+    }
+
+    /// Waits until everything is written.
+    pub async fn finish(self) -> io::Result<()> {
+        drop(self.pieces);
+        self.outcome.await.map_err(io::Error::other)?
+    }
+}
+
+struct Lines {
     style: Style,
     unfinished: BTreeMap<(ContainerId, Output), Vec<u8>>,
     /// The log whose last line was printed without a newline, on stdout and on stderr.
@@ -29,13 +97,8 @@ pub struct Printer {
     route: fn(Output) -> Output,
 }
 
-impl Printer {
-    /// `route` says which of our own outputs each of the containers' goes to.
-    pub fn new(style: Style, route: fn(Output) -> Output) -> Self {
-        Self { style, unfinished: BTreeMap::new(), open_line: [None; 2], route }
-    }
-
-    pub fn print(&mut self, container: ContainerId, output: Output, bytes: &[u8], last: bool) -> io::Result<()> {
+impl Lines {
+    fn print(&mut self, container: ContainerId, output: Output, bytes: &[u8], last: bool) -> io::Result<()> {
         let log = (container, output);
         let mut ready = self.unfinished.remove(&log).unwrap_or_default();
         ready.extend(bytes);
@@ -49,7 +112,7 @@ impl Printer {
     }
 
     /// Prints the ends of logs that stopped in the middle of a line.
-    pub fn finish(&mut self) -> io::Result<()> {
+    fn finish(&mut self) -> io::Result<()> {
         std::mem::take(&mut self.unfinished).into_iter().try_for_each(|(log, rest)| self.write(log, rest))
     }
 

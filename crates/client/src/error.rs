@@ -13,7 +13,7 @@ pub enum Error {
     /// The call was understood and turned down. Repeating it will not help.
     #[error("{message}")]
     Refused { code: Code, message: String },
-    #[error("{}{}", if *.sent { "no leader answered in time" } else { "no quorum, or no server can be reached" }, list(.answers))]
+    #[error("no leader answers: there is no quorum, or it cannot be reached{}", list(.answers))]
     Unavailable {
         /// Whether the call may have reached a leader. If so, a change may or may not have been made.
         sent: bool,

@@ -20,6 +20,8 @@ use crate::{Backoff, Client, Details, Error, Result};
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// How long a node is tried once there is nothing more to wait for: enough for its agent to restart.
 const LAST_TRIES_FOR: Duration = Duration::from_secs(2);
+/// How long containers are followed while they stop, after their application has ended.
+const LAST_WORDS_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Output {
@@ -91,13 +93,16 @@ impl Client {
         let (host, over) = (self.connection.host(), CancellationToken::new());
         let home = details.containers.iter().find(|it| Some(it.id) == query.container).map(|it| it.node.clone());
         let (mut readers, mut nodes, mut tail_lines) = (Vec::new(), BTreeSet::new(), query.tail_lines);
+        let mut ended = None;
         loop {
             let unless = pb::get_request::Unless {
                 state: details.report.state.to_wire(),
                 log_sources: Some(details.log_sources.len() as u32),
                 wait_ms: REPORT_EVERY.as_millis() as u32,
             };
-            let is_last = !query.follow || details.report.state.has_ended();
+            let ended_for = details.report.state.has_ended().then(|| ended.get_or_insert_with(Instant::now).elapsed());
+            let is_last =
+                !query.follow || ended_for.is_some_and(|it| details.report.live_containers == 0 || it > LAST_WORDS_FOR);
             if is_last {
                 over.cancel();
             }
@@ -112,6 +117,7 @@ impl Client {
                         over: over.clone(),
                         sink: sink.clone(),
                         read: BTreeMap::new(),
+                        failing_since: None,
                     };
                     match is_last && readers.is_empty() {
                         // One node after another, so that each log comes in one piece.
@@ -144,6 +150,7 @@ struct Reader {
     sink: Sink,
     /// How far each log has been read, and whether that was its end.
     read: BTreeMap<(ContainerId, Output), (u64, bool)>,
+    failing_since: Option<Instant>,
 }
 
 impl Output {
@@ -157,12 +164,11 @@ impl Output {
 
 impl Reader {
     async fn run(mut self) {
-        let (mut backoff, mut awaited) = (Backoff::default(), Instant::now());
+        let mut backoff = Backoff::default();
         while let Err(failure) = self.read_once().await {
-            if !self.over.is_cancelled() {
-                awaited = Instant::now();
-            }
-            if awaited.elapsed() > LAST_TRIES_FOR || Error::refusal(&failure).is_some() {
+            let failing_for =
+                self.over.is_cancelled().then(|| self.failing_since.get_or_insert_with(Instant::now).elapsed());
+            if failing_for.is_some_and(|it| it > LAST_TRIES_FOR) || Error::refusal(&failure).is_some() {
                 let unreadable = LogEvent::Unreadable { node: self.source.node, cause: root_cause(&failure) };
                 return drop(self.sink.send(Ok(unreadable)).await);
             }
@@ -188,6 +194,7 @@ impl Reader {
         let mut node = LogsClient::new(self.host.channel(&self.source.address, NODE_KEEP_ALIVE));
         let mut replies = node.read(requests).await?.into_inner();
         while let Some(reply) = replies.message().await? {
+            self.failing_since = None;
             for pb::read_reply::Piece { at, data, last } in reply.pieces {
                 let at = at.unwrap_or_default();
                 let output = if at.output() == pb::Output::Stderr { Output::Stderr } else { Output::Stdout };

@@ -87,7 +87,7 @@ impl Client {
             let answer = tokio::time::timeout(ANSWER_TIMEOUT, directory.inspect(pb::InspectRequest {})).await;
             (address, answer.unwrap_or_else(|_| Err(Status::unavailable("no answer"))).map(tonic::Response::into_inner))
         };
-        answers.extend(join_all(addresses.into_iter().map(|address| ask(address))).await);
+        answers.extend(join_all(addresses.into_iter().map(ask)).await);
     }
 }
 

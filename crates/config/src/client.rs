@@ -29,7 +29,15 @@ impl ClientConfig {
     pub const FILE: &str = "client.toml";
 
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        let mut keys = Keys::read(path)?;
+        Self::from_keys(Keys::read(path)?)
+    }
+
+    /// Reads the text of a file that is at hand.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        Self::from_keys(Keys::parse_text(text, Path::new("/").join(Self::FILE).as_path())?)
+    }
+
+    fn from_keys(mut keys: Keys) -> Result<Self, ConfigError> {
         let config = Self::take(&mut keys)?;
         keys.finish().map(|()| config)
     }

@@ -33,7 +33,11 @@ pub(crate) fn canonical(key: &str) -> String {
 impl Keys {
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let error = |cause: String| ConfigError { origin: path.display().to_string(), cause };
-        let text = std::fs::read_to_string(path).map_err(|cause| error(cause.to_string()))?;
+        Self::parse_text(&std::fs::read_to_string(path).map_err(|cause| error(cause.to_string()))?, path)
+    }
+
+    pub fn parse_text(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        let error = |cause: String| ConfigError { origin: path.display().to_string(), cause };
         // The parser's own message would quote the line, which may hold a token.
         let table = text.parse().map_err(|cause: toml::de::Error| {
             let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();

@@ -15,13 +15,15 @@ pub struct ServerConfig {
     pub logging: Logging,
 }
 
-/// They take effect while this server leads. Only its verdicts reach the log, so servers may differ.
+/// Only a leader's verdicts reach the log, never these, so servers may differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ServerSettings {
     pub node_expiry: Duration,
     pub master_expiry: Duration,
     pub launch_expiry: Duration,
     pub max_finished_applications: u32,
+    /// The least that the log grows between snapshots.
+    pub snapshot_after_bytes: u64,
 }
 
 impl Default for ServerSettings {
@@ -31,6 +33,8 @@ impl Default for ServerSettings {
             master_expiry: Duration::from_secs(15 * 60),
             launch_expiry: Duration::from_secs(10 * 60),
             max_finished_applications: 10_000,
+            // Below this, the syncs of a snapshot cost more than the log that it saves.
+            snapshot_after_bytes: 128 << 10,
         }
     }
 }
@@ -54,6 +58,9 @@ impl ServerConfig {
                 max_finished_applications: keys
                     .optional("max-finished-applications")?
                     .map_or(default.max_finished_applications, NonZeroU32::get),
+                snapshot_after_bytes: keys
+                    .optional("snapshot-after-kb")?
+                    .map_or(default.snapshot_after_bytes, |kb: NonZeroU32| u64::from(kb.get()) << 10),
             },
             logging: Logging::take(keys)?,
         })

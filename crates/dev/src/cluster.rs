@@ -1,5 +1,6 @@
 //! A whole cluster on loopback, one process for each server and node.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::future::Future;
 use std::io;
@@ -52,8 +53,8 @@ pub enum Lifetime {
 
 pub struct DevCluster {
     pub layout: Layout,
-    /// Added to the environment of the processes that are started from now on.
-    pub environment: Vec<(OsString, OsString)>,
+    /// By the name of a process: what is added to its environment whenever it is started.
+    pub environment: BTreeMap<String, Vec<(&'static str, OsString)>>,
     host: Host,
     hawser: PathBuf,
     lifetime: Lifetime,
@@ -74,7 +75,14 @@ impl DevCluster {
     /// `hawser` is the binary that the processes run.
     pub fn at(folder: &Path, hawser: PathBuf, lifetime: Lifetime) -> io::Result<Self> {
         let layout = Layout(std::path::absolute(folder)?);
-        Ok(Self { layout, environment: Vec::new(), host: Host::system(), hawser, lifetime, daemons: Mutex::default() })
+        Ok(Self {
+            layout,
+            environment: BTreeMap::new(),
+            host: Host::system(),
+            hawser,
+            lifetime,
+            daemons: Mutex::default(),
+        })
     }
 
     /// Makes the cluster's files, and starts nothing.
@@ -165,7 +173,7 @@ impl DevCluster {
         for site in sites {
             if self.pid(&site.name).await?.is_none() {
                 let mut command = Command::new(&self.hawser);
-                command.envs(self.environment.clone());
+                command.envs(self.environment.get(&site.name).cloned().unwrap_or_default());
                 let mut daemons = self.daemons.lock();
                 daemons.retain_mut(|daemon| daemon.name != site.name || daemon.child.wait().is_err());
                 daemons.push(Daemon::spawn(command, &self.layout, site, self.lifetime)?);

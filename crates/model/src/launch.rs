@@ -5,7 +5,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::limits::{LAUNCH_BYTES, NAME_BYTES, check_length};
+use crate::limits::{LAUNCH_BYTES, TEXT_BYTES, check_length};
 use crate::{Invalid, UnixMs, require};
 
 crate::words! {
@@ -20,7 +20,9 @@ crate::words! {
 #[derive(Clone, PartialEq, Eq)]
 pub enum FileSource {
     Inline(Bytes),
-    /// A file or folder that the node can read. It is refused if it has changed since `modified`.
+    /// An empty folder, which later files may fill.
+    Folder,
+    /// A file or folder that the node can read. It is refused if anything in it has changed since `modified`.
     Path {
         path: String,
         modified: UnixMs,
@@ -30,6 +32,7 @@ pub enum FileSource {
 /// Put in the container's working folder before it starts, and made executable.
 #[derive(Clone, PartialEq, Eq)]
 pub struct LocalFile {
+    /// A relative path, with no `..` in it.
     pub name: String,
     pub source: FileSource,
 }
@@ -59,6 +62,7 @@ impl LaunchSpec {
     pub fn bytes(&self) -> usize {
         let files = self.files.iter().map(|file| match &file.source {
             FileSource::Inline(content) => file.name.len() + content.len(),
+            FileSource::Folder => file.name.len(),
             FileSource::Path { path, .. } => file.name.len() + path.len(),
         });
         let variables = self.environment.iter().map(|(name, value)| name.len() + value.len());
@@ -84,11 +88,9 @@ impl LaunchSpec {
         }
         let mut names = BTreeSet::new();
         for LocalFile { name, source } in &self.files {
-            check_length("a file's name", name.len(), NAME_BYTES)?;
-            require!(
-                !matches!(&**name, "" | "." | "..") && !name.contains(['/', '\0']),
-                "{name:?} is not a plain file name"
-            );
+            check_length("a file's name", name.len(), TEXT_BYTES)?;
+            let stays_inside = name.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0'));
+            require!(stays_inside, "{name:?} does not name a file inside the working folder");
             require!(names.insert(name), "two files are named {name:?}");
             if let FileSource::Path { path, .. } = source {
                 require!(path.starts_with('/'), "the path {path:?} is not absolute");
@@ -104,7 +106,15 @@ mod tests {
 
     #[test]
     fn a_file_cannot_be_named_out_of_the_working_folder() {
-        for (name, is_valid) in [("job.py", true), ("..", false), ("../x", false), ("/etc/x", false), ("", false)] {
+        for (name, is_valid) in [
+            ("job.py", true),
+            ("lib/job.py", true),
+            ("lib/../../x", false),
+            ("..", false),
+            ("../x", false),
+            ("/etc/x", false),
+            ("", false),
+        ] {
             let files = vec![LocalFile { name: name.into(), source: FileSource::Inline(Bytes::new()) }];
             assert_eq!(LaunchSpec { files, ..LaunchSpec::command(["true"]) }.validate().is_ok(), is_valid, "{name}");
         }

@@ -10,9 +10,9 @@ pub const DIAGNOSTICS_BYTES: usize = 64 << 10;
 pub const EXIT_DIAGNOSTICS_BYTES: usize = 4 << 10;
 /// A checkpoint is written to the log whole, at each change.
 pub const CHECKPOINT_BYTES: usize = 64 << 10;
-/// Names of users, nodes, racks, queues, partitions, resources and files, and keys and tags.
+/// Names of users, nodes, racks, queues, partitions and resources, and keys and tags.
 pub const NAME_BYTES: usize = 255;
-/// An application's name, and URLs.
+/// An application's name, URLs, and the names of files.
 pub const TEXT_BYTES: usize = 4 << 10;
 pub const TAGS: usize = 32;
 pub const NAMED_RESOURCES: usize = 16;

@@ -119,7 +119,7 @@ impl FromStr for Mebibytes {
         };
         let mebibytes = scale.zip(number.parse::<f64>().ok()).map(|(scale, number)| (number * scale).ceil());
         let mebibytes = mebibytes.ok_or_else(|| Invalid(format!("{text:?} is not a size like 512M or 4G")))?;
-        require!(mebibytes <= RESOURCE_AMOUNT as f64, "{text:?} is over the limit of {RESOURCE_AMOUNT} MiB");
+        require!(mebibytes as u64 <= RESOURCE_AMOUNT, "{text:?} is over the limit of {RESOURCE_AMOUNT} MiB");
         Ok(Self(mebibytes as u64))
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use hawser_model::{Locality, NodeId, NodeState, QueueSpec, Resources, Shape};
-use hawser_state::{Application, Cluster, Group, Stage};
+use hawser_model::{Locality, NodeId, NodeName, NodeState, QueueSpec, Resources, Shape};
+use hawser_state::{Application, Cluster, Group, Phase, Stage};
 
 use crate::Conditions;
-use crate::limits::MasterBudget;
+use crate::limits::{Leeway, MasterBudget};
 use crate::placement::delay_left;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,10 @@ pub enum Wait {
         limit: Resources,
         used: Resources,
     },
+    NoRoomForTasks,
     MasterStarting,
+    /// It has a grant there that cannot be started.
+    SilentNode(NodeName),
     UnreadEvents,
     NoNodes,
     /// Nodes, counted by the first check that each failed.
@@ -32,6 +35,12 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MasterShare { limit, used } => write!(f, "the queue's masters hold {used} of their share of {limit}"),
+            Self::NoRoomForTasks => {
+                f.write_str("no running node could hold one of its tasks beside the masters that are there")
+            }
+            Self::SilentNode(node) => {
+                write!(f, "{node} is silent, and has a container to start; it must return or be lost")
+            }
             Self::MasterStarting => f.write_str("its master has not registered yet"),
             Self::UnreadEvents => f.write_str("its master has not read its earlier grants"),
             Self::NoNodes => f.write_str("no node has joined the cluster"),
@@ -52,16 +61,31 @@ pub fn explain(cluster: &Cluster, application: &Application, conditions: Conditi
     let survey = Survey { cluster, application, queue, conditions };
     if let Some(master) = application.waiting_master() {
         let budget = MasterBudget::of(cluster, queue);
-        return Some(match budget.allows(&master.shape.size) {
-            true => survey.nodes(&master.shape, None),
-            false => Wait::MasterShare { limit: budget.limit, used: budget.used },
+        return Some(match Leeway::of(cluster, application, &master.shape, &BTreeMap::new()) {
+            _ if cluster.facts().nodes.is_empty() => Wait::NoNodes,
+            _ if !budget.allows(&master.shape.size) => Wait::MasterShare { limit: budget.limit, used: budget.used },
+            Leeway::Nowhere => Wait::NoRoomForTasks,
+            Leeway::AnywhereBut(spared) => survey.nodes(&master.shape, None, Some(spared)),
+            Leeway::Anywhere => survey.nodes(&master.shape, None, None),
         });
+    }
+    let mut stranded = conditions
+        .silent
+        .iter()
+        .filter(|node| application.nodes.contains(*node))
+        .flat_map(|&node| cluster.containers_on(node));
+    if let Some(it) = stranded.find(|it| it.phase == Phase::Granted && it.grant.id.application() == application.id) {
+        return Some(Wait::SilentNode(cluster.node(it.grant.node)?.spec.name.clone()));
     }
     if attempt.stage == Stage::Starting {
         return Some(Wait::MasterStarting);
     }
     let (key, group) = attempt.asks.groups().next()?;
-    Some(if attempt.outbox.room_for_grants() == 0 { Wait::UnreadEvents } else { survey.nodes(&key.shape, Some(group)) })
+    Some(if attempt.outbox.room_for_grants() == 0 {
+        Wait::UnreadEvents
+    } else {
+        survey.nodes(&key.shape, Some(group), None)
+    })
 }
 
 struct Survey<'a> {
@@ -72,7 +96,7 @@ struct Survey<'a> {
 }
 
 impl Survey<'_> {
-    fn nodes(&self, shape: &Shape, group: Option<&Group>) -> Wait {
+    fn nodes(&self, shape: &Shape, group: Option<&Group>, spared: Option<NodeId>) -> Wait {
         let mut rejected = BTreeMap::new();
         for (position, node) in self.cluster.facts().nodes.iter().enumerate() {
             let free = &self.cluster.index().loads[position].free;
@@ -83,6 +107,7 @@ impl Survey<'_> {
                 _ if node.state == NodeState::Lost => "lost",
                 _ if self.conditions.silent.contains(&NodeId(position as u32)) => "silent",
                 _ if self.application.attempt.blacklist.contains(&node.spec.name) => "blacklisted",
+                _ if spared == Some(NodeId(position as u32)) => "kept free for its tasks",
                 Some((_, None)) => "not asked for",
                 _ if free.memory_mb < shape.size.memory_mb => "short of memory",
                 _ if free.vcores < shape.size.vcores => "short of vcores",

@@ -1,7 +1,9 @@
-//! What a queue may not exceed, whatever room the nodes have.
+//! What masters may not take, whatever room the nodes have.
 
-use hawser_model::{QueueSpec, Resources};
-use hawser_state::Cluster;
+use std::collections::BTreeMap;
+
+use hawser_model::{NodeId, NodeState, QueueSpec, Resources, Shape};
+use hawser_state::{Application, Cluster};
 
 /// The masters' share of a queue. Without one, masters could take all the room, and wait for ever for their tasks.
 pub(crate) struct MasterBudget {
@@ -32,5 +34,40 @@ impl MasterBudget {
 
     pub fn spend(&mut self, size: &Resources) {
         self.used = self.used.plus(size);
+    }
+}
+
+/// Where a master may go so that the container that its application needs can still be had.
+///
+/// Masters stay until their applications end. Two of them, one on each of two nodes, would wait for ever for tasks
+/// that need a whole node. If each leaves room for its own need, the latest can always finish, and so can all.
+pub(crate) enum Leeway {
+    Anywhere,
+    AnywhereBut(NodeId),
+    Nowhere,
+}
+
+impl Leeway {
+    /// `planned` holds the masters that the plan has already placed on each node.
+    pub fn of(
+        cluster: &Cluster,
+        application: &Application,
+        master: &Shape,
+        planned: &BTreeMap<NodeId, Resources>,
+    ) -> Self {
+        let Some(need) = &application.submission.needs else { return Self::Anywhere };
+        let index = cluster.index();
+        let nodes = index.pools.find(&need.partition, None).map_or(&[][..], |pool| index.pools.get(pool).nodes());
+        let mut holders = nodes.iter().filter_map(|&id| {
+            let capacity = &cluster.node(id).filter(|node| node.state == NodeState::Running)?.spec.capacity;
+            let room = capacity.less(&index.loads[id.index()].used_by_masters);
+            let room = planned.get(&id).map_or(room.clone(), |masters| room.less(masters));
+            need.size.fits_in(&room).then_some((id, room))
+        });
+        match (holders.next(), holders.next()) {
+            (None, _) => Self::Nowhere,
+            (Some((only, room)), None) if !need.size.plus(&master.size).fits_in(&room) => Self::AnywhereBut(only),
+            _ => Self::Anywhere,
+        }
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hawser_model::{Locality, NodeId, QueueSpec, Rack, Shape, UnixMs};
+use hawser_model::{Locality, NodeId, QueueSpec, Rack, Resources, Shape, UnixMs};
 use hawser_state::command::{Place, Spot};
 use hawser_state::index::PoolId;
 use hawser_state::{Application, Cluster, Group};
 
+use crate::limits::Leeway;
 use crate::scratch::Scratch;
 use crate::{Conditions, GRANTS_PER_PLAN, Plan};
 
@@ -17,6 +18,8 @@ pub(crate) struct Planner<'a> {
     scratch: Scratch<'a>,
     /// Shapes that a whole search found no room for. Room only shrinks during a plan.
     exhausted: BTreeSet<&'a Shape>,
+    /// The masters that this plan has put on each node.
+    masters: BTreeMap<NodeId, Resources>,
     grants_left: usize,
     plan: Plan,
 }
@@ -37,8 +40,8 @@ impl<'a> Planner<'a> {
     pub fn new(cluster: &'a Cluster, conditions: Conditions<'_>) -> Self {
         let mut scratch = Scratch::new(cluster.index());
         conditions.silent.iter().for_each(|&node| drop(scratch.hide(node)));
-        let (exhausted, plan) = Default::default();
-        Self { cluster, now: conditions.now, scratch, exhausted, grants_left: GRANTS_PER_PLAN, plan }
+        let (exhausted, masters, plan) = Default::default();
+        Self { cluster, now: conditions.now, scratch, exhausted, masters, grants_left: GRANTS_PER_PLAN, plan }
     }
 
     pub fn finish(self) -> Plan {
@@ -59,13 +62,22 @@ impl<'a> Planner<'a> {
     /// A master goes back to the node on which the last one failed only if no other has room.
     pub fn place_master(&mut self, application: &Application, shape: &'a Shape) -> bool {
         let Some(pool) = self.pool(shape, None) else { return false };
-        let avoided = application.attempt.avoid.map(|node| self.scratch.hide(node));
-        let elsewhere = self.scratch.find(pool, &shape.size);
-        avoided.into_iter().for_each(|hidden| self.scratch.reveal(hidden));
-        let Some(node) = elsewhere.or_else(|| self.scratch.find(pool, &shape.size)) else {
-            self.exhausted.insert(shape);
+        let spared = match Leeway::of(self.cluster, application, shape, &self.masters) {
+            Leeway::Anywhere => None,
+            Leeway::AnywhereBut(node) => Some(node),
+            Leeway::Nowhere => return false,
+        };
+        let mut find_without = |nodes: &[Option<NodeId>]| {
+            let hidden: Vec<_> = nodes.iter().flatten().map(|&node| self.scratch.hide(node)).collect();
+            let found = self.scratch.find(pool, &shape.size);
+            hidden.into_iter().rev().for_each(|hidden| self.scratch.reveal(hidden));
+            found
+        };
+        let Some(node) = find_without(&[spared, application.attempt.avoid]).or_else(|| find_without(&[spared])) else {
+            self.exhausted.extend(spared.is_none().then_some(shape));
             return false;
         };
+        self.masters.entry(node).and_modify(|all| *all = all.plus(&shape.size)).or_insert_with(|| shape.size.clone());
         self.scratch.take(node, &shape.size);
         self.grants_left -= 1;
         let spots = vec![Spot { node, locality: Locality::Any }];

@@ -55,9 +55,17 @@ pub fn open(path: &Path) -> io::Result<Folder> {
     Ok(Folder { identity, store, lock })
 }
 
-/// Names the store in an error that came from it.
+/// Names the store in an error that came from it, and what to do.
 pub fn unusable(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot use the store in {}: {error}", path.display()))
+    let remedy = match error.kind() {
+        io::ErrorKind::Unsupported => "run the version that wrote it",
+        io::ErrorKind::PermissionDenied => "run the server as the folder's owner",
+        _ => {
+            "if its disk is full or failing, mend that and start it again; if it is damaged, leave this server stopped, \
+             as the others hold everything, and never start it from an older copy"
+        }
+    };
+    io::Error::new(error.kind(), format!("cannot use the store in {}: {error}; {remedy}", path.display()))
 }
 
 fn decode(stamp: &[u8]) -> io::Result<Identity> {

@@ -39,7 +39,8 @@ impl Server {
         settings: ServerSettings,
     ) -> io::Result<Self> {
         let machine = Arc::new(Machine::new(History::new(store.clone())));
-        let replica = Replica::start(host.clone(), identity, store, machine.clone()).await?;
+        let replica =
+            Replica::start(host.clone(), identity, store, machine.clone(), settings.snapshot_after_bytes).await?;
         let service = Arc::new(Service { host: host.clone(), replica, machine, settings });
         let tasks = [
             host.spawn(host.clone().serve(listener, grpc::routes(&service))),

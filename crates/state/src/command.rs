@@ -52,7 +52,8 @@ commands! {
     /// Withdraws the grants below `before` that have not been launched.
     ExpireGrants { before: GrantSerial }
 
-    /// A node with no containers starts a new incarnation, if its last one is still `replaces`.
+    /// A node with no containers starts a new incarnation, if its last one is still `replaces`. From the
+    /// store that already has the running incarnation, it is a repeat.
     Join { spec: NodeSpec, store: u64, replaces: Incarnation }
     /// A node has come back with its containers, and with other settings.
     Describe { agent: Agent, spec: NodeSpec }

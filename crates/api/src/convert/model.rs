@@ -117,6 +117,7 @@ message!(
         use pb::local_file::{Path, Source};
         let source = match &file.source {
             FileSource::Inline(content) => Source::Inline(content.to_wire()),
+            FileSource::Folder => Source::Folder(pb::local_file::Folder {}),
             FileSource::Path { path, modified } => Source::Path(Path { path: path.clone(), modified_ms: modified.0 }),
         };
         pb::LocalFile { name: file.name.clone(), source: Some(source) }
@@ -125,6 +126,7 @@ message!(
         use pb::local_file::{Path, Source};
         let source = match file.source.ok_or_else(|| missing("file's source"))? {
             Source::Inline(content) => FileSource::Inline(content.into()),
+            Source::Folder(_) => FileSource::Folder,
             Source::Path(Path { path, modified_ms }) => FileSource::Path { path, modified: UnixMs(modified_ms) },
         };
         Self { name: file.name, source }

@@ -72,7 +72,15 @@ impl Start {
         // Half the cores are left for the flusher, for snapshots, and for the kernel's share of the network.
         let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 8);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+        // sled panics on some kinds of damage.
+        let (usual_hook, data) = (std::panic::take_hook(), config.data.clone());
+        std::panic::set_hook(Box::new(move |panic| {
+            let cause = io::Error::other(panic.payload_as_str().unwrap_or("it cannot be read").to_owned());
+            crate::output::note(format_args!("error: {}", folder::unusable(&data, cause)));
+            std::process::exit(Kind::Usage as i32);
+        }));
         let (host, folder) = (Host::system(), folder::open(&config.data)?);
+        std::panic::set_hook(usual_hook);
         let result = runtime.block_on(async {
             let ending = self.ending()?;
             let listener = host.listen(config.listen.as_str()).await?;
@@ -82,7 +90,10 @@ impl Start {
             tokio::select! {
                 biased;
                 error = server.failure() => Err(Failure(Kind::Failed, folder::unusable(&config.data, error).to_string()).into()),
-                _ = ending => Ok(tracing::info!("server stopped")),
+                _ = ending => {
+                    tracing::info!("server stopped");
+                    Ok(())
+                }
             }
         });
         // Everything acknowledged is on disk already. The lock must outlast every thread that may still write there.

@@ -57,18 +57,19 @@ impl Logs {
             Some(_) => Style::Raw,
             None => Style::Lines,
         };
-        let (mut printer, mut unreadable, mut was_found) = (Printer::new(style, |_| Output::Stdout), Vec::new(), false);
+        let (mut printer, mut unreadable, mut was_found) =
+            (Printer::new(style, |_| Output::Stdout, indicatif::ProgressBar::hidden()), Vec::new(), false);
         while let Some(event) = logs.next().await? {
             match event {
                 LogEvent::Data { container, output, bytes, last } => {
                     was_found = true;
-                    printer.print(container, output, &bytes, last)?;
+                    printer.print(container, output, bytes, last).await?;
                 }
                 LogEvent::Report(_) => {}
                 LogEvent::Unreadable { node, cause } => unreadable.push(format!("\n  {node}: {cause}")),
             }
         }
-        printer.finish()?;
+        printer.finish().await?;
         match container {
             _ if !unreadable.is_empty() => {
                 bail!(Failure(Kind::Unavailable, format!("some logs could not be read:{}", unreadable.concat())))

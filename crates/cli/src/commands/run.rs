@@ -185,46 +185,31 @@ impl Run {
         let mut logs = client.logs(query).await?;
         // With --json, stdout is for the report alone.
         let route: fn(Output) -> Output = if common.json { |_| Output::Stderr } else { |output| output };
-        let mut printer = Printer::new(if self.count == 1 { Style::Raw } else { Style::Lines }, route);
         let style =
             ProgressStyle::with_template("[{bar:30}] {pos}/{len} tasks done, {wide_msg}")?.progress_chars("=> ");
         let bar = ProgressBar::new(self.count.into()).with_style(style);
+        let mut printer = Printer::new(if self.count == 1 { Style::Raw } else { Style::Lines }, route, bar);
         let unwritable =
             |error| Failure(Kind::Failed, format!("cannot print the output of {id}, which is left running: {error}"));
-        let mut last = None;
+        let (mut last, mut missing) = (None, Vec::new());
         while let Some(event) = logs.next().await? {
             match event {
                 LogEvent::Data { container, output, bytes, last } => {
-                    // One task's output is printed in any pieces, which a bar would write over.
-                    if self.count == 1 && !bytes.is_empty() {
-                        bar.finish_and_clear();
-                    }
-                    bar.suspend(|| printer.print(container, output, &bytes, last)).map_err(unwritable)?;
+                    printer.print(container, output, bytes, last).await.map_err(unwritable)?;
                 }
                 LogEvent::Report(report) => {
-                    if !bar.is_finished() {
-                        show_progress(&bar, &report);
-                    }
+                    printer.show_progress(&report);
                     last = Some(*report);
                 }
                 LogEvent::Unreadable { node, cause } => {
-                    bar.suspend(|| output::note(format_args!("warning: output from {node} may be missing: {cause}")));
+                    missing.push(format!("warning: output from {node} may be missing: {cause}"));
                 }
             }
         }
-        bar.finish_and_clear();
-        printer.finish().map_err(unwritable)?;
+        printer.finish().await.map_err(unwritable)?;
+        missing.into_iter().for_each(output::note);
         Ok(last.expect("logs begin with a report"))
     }
-}
-
-fn show_progress(bar: &ProgressBar, report: &ApplicationReport) {
-    let tasks = bar.length().unwrap_or(0);
-    bar.set_position((u64::from(report.progress_permille) * tasks).div_ceil(1000));
-    bar.set_message(match report.live_containers {
-        0 if !report.waiting_on.is_empty() => format!("waiting: {}", report.waiting_on),
-        live => format!("{live} running"),
-    });
 }
 
 /// The built-in master, as a node starts it.

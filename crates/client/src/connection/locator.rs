@@ -19,8 +19,9 @@ use tonic::{Code, Status};
 use super::{Backoff, Bearer};
 use crate::Error;
 
-/// Only finds a watched server that has frozen. A frozen leader is found by its peers, in under a second.
-const KEEP_ALIVE: KeepAlive = KeepAlive(Duration::from_secs(5));
+/// Only finds a watched server that has frozen, well before a node that watched it could be lost. A frozen leader is
+/// found by its peers, in under a second.
+const KEEP_ALIVE: KeepAlive = KeepAlive(Duration::from_secs(2));
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {

@@ -1,36 +1,69 @@
 //! Turns the submitter's files into what a launch carries.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use hawser_model::{FileSource, LocalFile, UnixMs};
+use walkdir::{DirEntry, WalkDir};
 
 /// Files travel inside the submission until they come to this much, and so through the log and every start.
 const INLINE_BYTES: u64 = 512 << 10;
+/// What a file's name and framing may take of that.
+const BYTES_PER_ENTRY: u64 = 256;
 
-/// Small files are read now. Folders and larger files are named by their path, which the nodes must share.
+/// What is small is read now. Anything larger is named by its path, which the nodes must share.
 pub fn local_files(paths: &[PathBuf]) -> io::Result<Vec<LocalFile>> {
-    let mut room = INLINE_BYTES;
-    let named = |path: &Path, error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
-    paths.iter().map(|path| local_file(path, &mut room).map_err(|error| named(path, error))).collect()
+    let (mut room, mut files) = (INLINE_BYTES, Vec::new());
+    for path in paths {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+        files.extend(gather(path, &mut room).map_err(named)?);
+    }
+    Ok(files)
 }
 
-fn local_file(given: &Path, room: &mut u64) -> io::Result<LocalFile> {
-    let invalid = |cause| io::Error::new(io::ErrorKind::InvalidInput, cause);
-    let text =
-        |part: &std::ffi::OsStr| part.to_str().map(str::to_owned).ok_or_else(|| invalid("its path is not UTF-8"));
+fn invalid(cause: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, cause.into())
+}
+
+fn text(name: &OsStr) -> io::Result<String> {
+    name.to_str().map(str::to_owned).ok_or_else(|| invalid(format!("{name:?} is not UTF-8")))
+}
+
+fn walk(path: &Path) -> impl Iterator<Item = io::Result<DirEntry>> {
+    WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().map(|entry| match entry? {
+        entry if entry.file_type().is_file() || entry.file_type().is_dir() => Ok(entry),
+        other => Err(invalid(format!("{} is neither a file nor a folder", other.path().display()))),
+    })
+}
+
+/// When a file, or anything in a folder, last changed.
+pub fn last_modified(path: &Path) -> io::Result<UnixMs> {
+    walk(path).try_fold(UnixMs(0), |latest, entry| {
+        let since = entry?.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Ok(latest.max(UnixMs(since.as_millis() as u64)))
+    })
+}
+
+fn gather(given: &Path, room: &mut u64) -> io::Result<Vec<LocalFile>> {
     let path = given.canonicalize()?;
-    let metadata = path.metadata()?;
     let name = text(given.file_name().or(path.file_name()).ok_or_else(|| invalid("it has no name"))?)?;
-    let source = if metadata.is_file() && metadata.len() <= *room {
-        *room -= metadata.len();
-        FileSource::Inline(std::fs::read(&path)?.into())
-    } else if metadata.is_file() || metadata.is_dir() {
-        let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-        FileSource::Path { path: text(path.as_os_str())?, modified: UnixMs(modified.as_millis() as u64) }
-    } else {
-        return Err(invalid("it is neither a file nor a folder"));
-    };
-    Ok(LocalFile { name, source })
+    let (mut inline, mut left) = (Vec::new(), *room);
+    for entry in walk(&path) {
+        let entry = entry?;
+        let is_folder = entry.file_type().is_dir();
+        let Some(rest) = left.checked_sub(BYTES_PER_ENTRY + if is_folder { 0 } else { entry.metadata()?.len() }) else {
+            let source = FileSource::Path { path: text(path.as_os_str())?, modified: last_modified(&path)? };
+            return Ok(vec![LocalFile { name, source }]);
+        };
+        left = rest;
+        let inside = text(entry.path().strip_prefix(&path).map_err(io::Error::other)?.as_os_str())?;
+        let name = if inside.is_empty() { name.clone() } else { format!("{name}/{inside}") };
+        let source =
+            if is_folder { FileSource::Folder } else { FileSource::Inline(std::fs::read(entry.path())?.into()) };
+        inline.push(LocalFile { name, source });
+    }
+    *room = left;
+    Ok(inline)
 }

@@ -7,11 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_host::Task;
-use hawser_model::{AskKey, Container, ContainerId, Event, FinalStatus, Registration};
+use hawser_model::{AskKey, Container, ContainerId, Event, ExitCode, FinalStatus, Registration};
 use tokio::sync::mpsc;
 
 use super::Job;
-use super::tasks::{Tasks, Verdict};
+use super::suspects::{PATIENCE, Suspects};
+use super::tasks::Tasks;
 use crate::client::LONG_POLL;
 use crate::{Code, Error, Master, Result};
 
@@ -28,22 +29,29 @@ struct Run {
     running: BTreeMap<ContainerId, (u32, Task)>,
     /// Containers that their nodes would not start.
     refused: mpsc::UnboundedSender<ContainerId>,
-    is_hopeless: bool,
+    suspects: Suspects,
 }
 
 /// Runs the job to its end, and finishes the application.
 pub async fn run_master(job: Job, master: Master, registration: Registration) -> Result<()> {
     let (refused, mut refusals) = mpsc::unbounded_channel();
     let tasks = Tasks::decode(&registration.checkpoint)?;
-    let mut run =
-        Run { job, master, tasks, asked: BTreeSet::new(), running: BTreeMap::new(), refused, is_hopeless: false };
+    let mut run = Run {
+        job,
+        master,
+        tasks,
+        asked: BTreeSet::new(),
+        running: BTreeMap::new(),
+        refused,
+        suspects: Suspects::default(),
+    };
     registration.containers.iter().for_each(|container| run.start(container));
     // Until the backlog is read, a task without a container may be one that has finished.
     let mut cursor = registration.cursor;
     let mut has_caught_up = false;
     let mut saved = registration.checkpoint.to_vec();
 
-    while !run.is_hopeless && run.tasks.over() < run.job.count {
+    while run.tasks.over() < run.job.count {
         if !has_caught_up && cursor >= registration.backlog_end {
             has_caught_up = true;
             let running: BTreeSet<_> = run.running.values().map(|(task, _)| *task).collect();
@@ -69,12 +77,21 @@ pub async fn run_master(job: Job, master: Master, registration: Registration) ->
                 run.master.release(container);
                 continue;
             }
-            delivery = run.master.exchange(LONG_POLL) => delivery,
+            delivery = run.master.exchange(if run.suspects.is_empty() { LONG_POLL } else { PATIENCE }) => delivery,
         };
         match delivery {
             Ok(delivery) => {
                 cursor = delivery.cursor;
+                let is_stalled = delivery.events.is_empty() && !run.suspects.is_empty();
                 delivery.events.into_iter().for_each(|event| run.take(event, has_caught_up));
+                if (is_stalled && run.running.is_empty())
+                    || run.suspects.are_too_many(delivery.running_nodes, run.running.is_empty())
+                {
+                    let Some(nodes) = run.suspects.pardon() else {
+                        return run.master.finish(FinalStatus::Failed, &run.suspects.last_failure).await;
+                    };
+                    nodes.into_iter().for_each(|node| run.master.set_blacklisted(node, false));
+                }
             }
             // The ask itself was refused, as when the nodes that could hold it have shrunk.
             Err(Error::Refused { code: Code::FailedPrecondition | Code::InvalidArgument, message }) => {
@@ -85,7 +102,7 @@ pub async fn run_master(job: Job, master: Master, registration: Registration) ->
     }
     let (status, diagnostics) = match (run.tasks.failed, run.job.count) {
         (0, _) => (FinalStatus::Succeeded, String::new()),
-        (_, count) if run.is_hopeless || count == 1 => (FinalStatus::Failed, run.tasks.first_failure),
+        (_, 1) => (FinalStatus::Failed, run.tasks.first_failure),
         (failed, count) => {
             (FinalStatus::Failed, format!("{failed} of {count} tasks failed; {}", run.tasks.first_failure))
         }
@@ -101,9 +118,7 @@ impl Run {
 
     fn start(&mut self, container: &Container) {
         let (id, task) = (container.id, container.key.request_id as u32);
-        let mut launch = self.job.launch.clone();
-        launch.environment.insert("HAWSER_TASK_INDEX".into(), task.to_string());
-        launch.environment.insert("HAWSER_TASK_COUNT".into(), self.job.count.to_string());
+        let launch = self.job.launch_of(task);
         let (start, refused) = (self.master.launcher().start(container, &launch), self.refused.clone());
         let starting = self.master.host().spawn(async move {
             if let Err(error) = start.await {
@@ -122,10 +137,16 @@ impl Run {
                 let task = finished.key.request_id as u32;
                 self.running.remove(&finished.id);
                 tracing::info!(task, container = %finished.id, node = %finished.node, exit_code = finished.exit.code.0, "a task has ended");
-                match self.tasks.ended(task, &finished, self.job.retries) {
-                    Verdict::Retry if may_ask => self.ask(task),
-                    Verdict::Retry | Verdict::Over => {}
-                    Verdict::Hopeless => self.is_hopeless = true,
+                let must_retry = if finished.exit.code == ExitCode::NOT_STARTED {
+                    self.suspects.start_failed(&finished);
+                    self.master.set_blacklisted(finished.node, true);
+                    true
+                } else {
+                    self.suspects.task_ran();
+                    self.tasks.ended(task, &finished, self.job.retries)
+                };
+                if must_retry && may_ask {
+                    self.ask(task);
                 }
             }
             Event::NodeChanged(change) => {

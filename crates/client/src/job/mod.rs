@@ -2,6 +2,7 @@
 
 mod files;
 mod master;
+mod suspects;
 mod tasks;
 
 use hawser_api::{Convert, stored};
@@ -10,7 +11,7 @@ use hawser_model::{
 };
 use prost::Message;
 
-pub use files::local_files;
+pub use files::{last_modified, local_files};
 pub use master::run_master;
 
 /// The `hawser` subcommand that runs the built-in master.
@@ -39,7 +40,7 @@ impl Job {
     pub fn submission(&self) -> Result<Submission, Invalid> {
         require!((1..=MAX_TASKS).contains(&self.count), "a job has from 1 to {MAX_TASKS} tasks");
         require!(self.retries <= MAX_RETRIES, "a task has at most {MAX_RETRIES} retries");
-        self.launch.validate()?;
+        self.launch_of(self.count).validate()?;
         let job = stored::Job {
             count: self.count,
             retries: self.retries,
@@ -59,6 +60,13 @@ impl Job {
             needs: Some(self.shape.clone()),
             ..Default::default()
         })
+    }
+
+    fn launch_of(&self, task: u32) -> LaunchSpec {
+        let mut launch = self.launch.clone();
+        launch.environment.insert("HAWSER_TASK_INDEX".into(), task.to_string());
+        launch.environment.insert("HAWSER_TASK_COUNT".into(), self.count.to_string());
+        launch
     }
 
     /// Reads the content of [`JOB_FILE`].

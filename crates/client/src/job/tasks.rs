@@ -9,6 +9,8 @@ use prost::Message;
 
 /// So many tasks may be asked for or running at once: the checkpoint takes two bytes for each.
 pub(super) const MAX_OPEN: usize = 20_000;
+/// A task that is lost more often than this is likely to be what brings its nodes down.
+const MAX_LOSSES: u32 = 20;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Tasks {
@@ -16,16 +18,10 @@ pub(super) struct Tasks {
     next: u32,
     /// Asked for or running, with how often each has failed.
     open: BTreeMap<u32, u32>,
+    /// How often open tasks have been lost by the cluster. A new master counts afresh.
+    losses: BTreeMap<u32, u32>,
     pub failed: u32,
     pub first_failure: String,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
-    Retry,
-    Over,
-    /// Its command or its files are at fault, so every other task would fail in the same way.
-    Hopeless,
 }
 
 impl Tasks {
@@ -45,16 +41,22 @@ impl Tasks {
         })
     }
 
-    pub fn ended(&mut self, task: u32, finished: &Finished, retries: u32) -> Verdict {
+    /// Takes in the end of one run of a task. Returns whether it should run again.
+    pub fn ended(&mut self, task: u32, finished: &Finished, retries: u32) -> bool {
         let code = finished.exit.code;
-        let Some(failures) = self.open.get_mut(&task) else { return Verdict::Over };
-        *failures += u32::from(!code.is_the_clusters_doing());
-        if code != ExitCode::SUCCESS && *failures <= retries {
-            return Verdict::Retry;
-        }
+        let Some(failures) = self.open.get_mut(&task) else { return false };
+        let (tally, limit) = match code {
+            ExitCode::PREEMPTED => return true,
+            _ if code.is_the_clusters_doing() => (self.losses.entry(task).or_default(), MAX_LOSSES),
+            _ => (failures, retries),
+        };
         if code != ExitCode::SUCCESS {
-            if self.failed == 0 || code == ExitCode::NOT_STARTED {
-                let tries = if *failures == 1 { String::new() } else { format!(" {failures} times, last") };
+            *tally += 1;
+            if *tally <= limit {
+                return true;
+            }
+            if self.failed == 0 {
+                let tries = if *tally == 1 { String::new() } else { format!(" {tally} times, last") };
                 let exit = keep_end(&finished.exit.to_string(), 2000);
                 self.first_failure =
                     format!("task {task} failed{tries} in {} on {}, with {exit}", finished.id, finished.node);
@@ -62,7 +64,8 @@ impl Tasks {
             self.failed += 1;
         }
         self.open.remove(&task);
-        if code == ExitCode::NOT_STARTED { Verdict::Hopeless } else { Verdict::Over }
+        self.losses.remove(&task);
+        false
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -86,7 +89,13 @@ impl Tasks {
             Some(*task)
         });
         let open = tasks.zip(progress.open_failures).collect();
-        Ok(Self { next: progress.next, open, failed: progress.failed, first_failure: progress.first_failure })
+        Ok(Self {
+            next: progress.next,
+            open,
+            losses: BTreeMap::new(),
+            failed: progress.failed,
+            first_failure: progress.first_failure,
+        })
     }
 }
 
@@ -100,7 +109,13 @@ mod tests {
     fn the_largest_checkpoint_fits_and_reads_back() {
         let spacing = super::super::MAX_TASKS / MAX_OPEN as u32;
         let open = (0..MAX_OPEN as u32).map(|task| (task * spacing, super::super::MAX_RETRIES)).collect();
-        let tasks = Tasks { next: super::super::MAX_TASKS, open, failed: u32::MAX, first_failure: "x".repeat(2500) };
+        let tasks = Tasks {
+            next: super::super::MAX_TASKS,
+            open,
+            losses: BTreeMap::new(),
+            failed: u32::MAX,
+            first_failure: "x".repeat(2500),
+        };
         let checkpoint = tasks.encode();
         assert!(checkpoint.len() <= CHECKPOINT_BYTES, "{}", checkpoint.len());
         assert_eq!(Tasks::decode(&checkpoint), Ok(tasks));

@@ -22,6 +22,9 @@ use crate::{Executor, Process};
 
 const INPUTS_PER_ROUND: usize = 256;
 
+/// The answer to a start.
+type Verdict = Result<(), Status>;
+
 enum Held {
     /// Accepted in this round, or being started.
     Starting(Watch),
@@ -57,7 +60,7 @@ pub(super) struct Keeper {
     waiting_stream: Option<(mpsc::UnboundedSender<pb::Report>, oneshot::Sender<()>)>,
     /// For the end of the round.
     accepted: Vec<(Permit, LaunchSpec)>,
-    replies: Vec<(oneshot::Sender<Result<(), Status>>, Result<(), Status>)>,
+    replies: Vec<(oneshot::Sender<Verdict>, Verdict)>,
 }
 
 impl Keeper {
@@ -127,7 +130,7 @@ impl Keeper {
     async fn end_round(&mut self) -> io::Result<()> {
         if self.is_leaving && self.held.values().all(|held| matches!(held, Held::Ended { .. })) {
             self.executor.discard(std::mem::take(&mut self.held).into_keys().collect()).await?;
-            self.ledger.leave();
+            self.ledger.leave(self.host.random_u64());
             self.is_leaving = false;
         }
         if !self.is_leaving

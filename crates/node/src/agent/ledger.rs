@@ -85,8 +85,8 @@ impl Ledger {
     }
 
     /// Ends the incarnation, whose tokens then start nothing.
-    pub fn leave(&mut self) {
-        (self.standing.incarnation, self.standing.token_floor) = (0, 0);
+    pub fn leave(&mut self, new_store: u64) {
+        (self.standing.store, self.standing.incarnation, self.standing.token_floor) = (new_store, 0, 0);
         self.used.clear();
         self.must_replace = true;
     }

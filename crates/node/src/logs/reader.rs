@@ -64,7 +64,10 @@ impl Reader {
                 Ok(file) => read(&file, start, room)?,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Default::default(),
                 Err(error) => {
-                    return Err(io::Error::new(error.kind(), format!("the {} of {}: {error}", file_name(log.1), log.0)));
+                    return Err(io::Error::new(
+                        error.kind(),
+                        format!("the {} of {}: {error}", file_name(log.1), log.0),
+                    ));
                 }
             };
             let end = offset + data.len() as u64;

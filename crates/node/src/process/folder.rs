@@ -1,7 +1,7 @@
 //! A container's folder, which is all that its agent and its supervisor share.
 
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +36,8 @@ impl ContainerFolder {
     pub fn create(&self, supervision: &stored::Supervision) -> io::Result<File> {
         fs::create_dir(&self.0)?;
         fs::write(self.0.join(LAUNCH), supervision.encode_to_vec())?;
+        // Its room is taken now, so that a disk that fills up cannot lose the exit. These bytes read as none.
+        fs::write(self.0.join(EXIT), [0xff; 16])?;
         rustix::fs::mkfifoat(CWD, self.0.join(CONTROL), Mode::RUSR | Mode::WUSR)?;
         File::options().read(true).write(true).open(self.0.join(CONTROL))
     }
@@ -55,7 +57,8 @@ impl ContainerFolder {
     }
 
     pub fn write_exit(&self, exit: &Exit) -> io::Result<()> {
-        fs::write(self.0.join(EXIT), Convert::<pb::Exit>::to_wire(exit).encode_length_delimited_to_vec())
+        let exit = Convert::<pb::Exit>::to_wire(exit).encode_length_delimited_to_vec();
+        File::options().write(true).open(self.0.join(EXIT))?.write_all(&exit)
     }
 
     /// Its length comes first, so one that a crash cut short, or left empty, reads as none.

@@ -4,7 +4,6 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::UNIX_EPOCH;
 
 use hawser_model::{FileSource, LocalFile, UnixMs};
 
@@ -12,7 +11,9 @@ const MODE: u32 = 0o700;
 
 pub(super) fn localize(file: &LocalFile, work: &Path) -> io::Result<()> {
     let target = work.join(&file.name);
+    fs::create_dir_all(target.parent().unwrap_or(work))?;
     match &file.source {
+        FileSource::Folder => fs::create_dir_all(&target),
         FileSource::Inline(content) => {
             fs::write(&target, content)?;
             fs::set_permissions(&target, Permissions::from_mode(MODE))
@@ -24,11 +25,6 @@ pub(super) fn localize(file: &LocalFile, work: &Path) -> io::Result<()> {
 }
 
 fn copy(source: &Path, modified: UnixMs, target: &Path) -> io::Result<()> {
-    let check_unchanged = || match source.metadata()?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default() {
-        since if since.as_millis() == u128::from(modified.0) => Ok(()),
-        _ => Err(io::Error::other("it has changed since the application was submitted")),
-    };
-    check_unchanged()?;
     if target.starts_with(source) {
         return Err(io::Error::other("it holds the node's own data folder"));
     }
@@ -43,5 +39,9 @@ fn copy(source: &Path, modified: UnixMs, target: &Path) -> io::Result<()> {
         }
         fs::set_permissions(&copy, Permissions::from_mode(MODE))?;
     }
-    check_unchanged()
+    // Afterwards, so that a change during the copy is seen too.
+    match hawser_client::job::last_modified(source)? == modified {
+        true => Ok(()),
+        false => Err(io::Error::other("it has changed since the application was submitted")),
+    }
 }

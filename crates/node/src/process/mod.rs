@@ -5,6 +5,7 @@
 //! container, and the pipe losing its reader says that the supervisor is gone, so an agent needs no process id to
 //! adopt one, and cannot mistake another process for it.
 
+mod capture;
 mod folder;
 mod localize;
 mod supervisor;

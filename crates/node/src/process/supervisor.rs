@@ -2,15 +2,16 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::AsFd;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use hawser_api::{Convert, pb, stored};
+use hawser_api::pb::Output;
+use hawser_api::{Convert, stored};
 use hawser_model::{Exit, ExitCode, LaunchSpec, Program};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
@@ -19,13 +20,11 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
+use super::capture::Capture;
 use super::folder::ContainerFolder;
 use super::localize::localize;
 use super::tree;
-use crate::logs::file_name;
 
-/// How much of the end of stderr goes into the diagnostics of a failure.
-const STDERR_TAIL_BYTES: u64 = 1024;
 /// A process may fork between the scan and the signal, so SIGKILL goes round until none is left.
 const KILL_EVERY: Duration = Duration::from_millis(20);
 
@@ -49,14 +48,29 @@ async fn run(folder: &ContainerFolder) -> io::Result<Exit> {
     let supervision = folder.read_supervision()?;
     let (logs, grace) =
         (Path::new(OsStr::from_bytes(&supervision.log_folder)), Duration::from_millis(supervision.stop_grace_ms));
-    let mut family = Family { first: spawn(&folder.work(), logs, &supervision)?, status: None, exits };
+    let ((stdout, to_stdout), (stderr, to_stderr)) =
+        (Capture::new(logs, Output::Stdout)?, Capture::new(logs, Output::Stderr)?);
+    let mut family = Family { first: spawn(&folder.work(), &supervision, to_stdout, to_stderr)?, status: None, exits };
+    let life = async {
+        let stopped = tokio::select! {
+            biased;
+            () = family.first_ends() => None,
+            _ = control.read_u8() => Some(Exit::new(ExitCode::KILLED_BY_SERVER, "")),
+            _ = terminate.recv() => Some(Exit::new(ExitCode::ABORTED, "its supervisor was told to terminate")),
+        };
+        family.end(grace).await;
+        stopped
+    };
+    let copying = async {
+        tokio::join!(stdout.copy(), stderr.copy());
+        std::future::pending().await
+    };
     let stopped = tokio::select! {
         biased;
-        () = family.first_ends() => None,
-        _ = control.read_u8() => Some(Exit::new(ExitCode::KILLED_BY_SERVER, "")),
-        _ = terminate.recv() => Some(Exit::new(ExitCode::ABORTED, "its supervisor was told to terminate")),
+        stopped = life => stopped,
+        never = copying => never,
     };
-    family.end(grace).await;
+    let [_, stderr] = [stdout, stderr].map(Capture::finish);
 
     let status = family.status;
     let (code, cause) =
@@ -64,15 +78,13 @@ async fn run(folder: &ContainerFolder) -> io::Result<Exit> {
             (Some(code), _) => (code, None),
             (None, signal) => (128 + signal.unwrap_or(0), signal.map(|signal| format!("killed by signal {signal}"))),
         };
-    let stderr = (code != 0).then(|| stderr_tail(logs).ok()).flatten().filter(|tail| !tail.is_empty());
+    let stderr = stderr.ok().filter(|tail| code != 0 && !tail.is_empty());
     let diagnostics: Vec<_> = cause.into_iter().chain(stderr.map(|tail| format!("stderr ends: {tail}"))).collect();
     Ok(stopped.unwrap_or_else(|| Exit::new(ExitCode(code), diagnostics.join("; "))))
 }
 
-fn spawn(work: &Path, logs: &Path, supervision: &stored::Supervision) -> io::Result<Pid> {
+fn spawn(work: &Path, supervision: &stored::Supervision, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Pid> {
     let launch = LaunchSpec::from_wire(supervision.launch.clone()).map_err(io::Error::other)?;
-    let log = |output| File::options().create(true).append(true).open(logs.join(file_name(output)));
-    let (stdout, stderr) = (log(pb::Output::Stdout)?, log(pb::Output::Stderr)?);
     fs::create_dir(work)?;
     std::env::set_current_dir(work)?;
     for file in &launch.files {
@@ -95,15 +107,29 @@ fn spawn(work: &Path, logs: &Path, supervision: &stored::Supervision) -> io::Res
         .stderr(stderr);
     // In a group of its own, so that `kill 0` in a script spares the supervisor.
     let child = command.process_group(0).spawn();
-    Ok(Pid::from_child(&child.map_err(|error| io::Error::other(format!("cannot run {name:?}: {error}")))?))
+    let unrunnable =
+        |error| io::Error::other(format!("cannot run {name:?}: {}", why_unrunnable(Path::new(name), &error)));
+    Ok(Pid::from_child(&child.map_err(unrunnable)?))
 }
 
-fn stderr_tail(logs: &Path) -> io::Result<String> {
-    let mut file = crate::logs::open(&logs.join(file_name(pb::Output::Stderr)))?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(STDERR_TAIL_BYTES)))?;
-    let mut tail = Vec::new();
-    file.take(STDERR_TAIL_BYTES).read_to_end(&mut tail)?;
-    Ok(String::from_utf8_lossy(&tail).trim().to_owned())
+/// The kernel says "no such file" of a script that is there, when it is the script's interpreter that is not.
+fn why_unrunnable(program: &Path, error: &io::Error) -> String {
+    let mut start = Vec::new();
+    if !program.is_file() || File::open(program).and_then(|file| file.take(256).read_to_end(&mut start)).is_err() {
+        return error.to_string();
+    }
+    let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    match (Errno::from_io_error(error), first_line.strip_prefix(b"#!")) {
+        _ if !program.as_os_str().as_bytes().contains(&b'/') => {
+            format!("it is not on PATH; the file of that name is ./{}", program.display())
+        }
+        (Some(Errno::NOENT), Some([.., b'\r'])) => "its lines end in CRLF, as on Windows; save it with LF".into(),
+        (Some(Errno::NOENT), Some(interpreter)) => {
+            format!("its interpreter, {}, is not on this node", interpreter.trim_ascii().escape_ascii())
+        }
+        (Some(Errno::NOEXEC), None) => "it is not a program for this machine, and does not begin with #!".into(),
+        _ => error.to_string(),
+    }
 }
 
 /// The container's first process, and all that have descended from it.

@@ -37,8 +37,11 @@ pub(crate) struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(settings: ServerSettings, now: Instant) -> Self {
-        let (nodes, silent, masters, serials) = Default::default();
+    /// A node gets no grants until it has attached, which a live one does within milliseconds of an election. One
+    /// that the last leader knew to be dead would otherwise hold them until it was lost.
+    pub fn new(settings: ServerSettings, cluster: &Cluster, now: Instant) -> Self {
+        let (nodes, masters, serials) = Default::default();
+        let silent = (0..cluster.facts().nodes.len() as u32).map(NodeId).collect();
         Self { settings, listening_since: now, last_sweep: now, nodes, silent, masters, serials }
     }
 
@@ -48,6 +51,11 @@ impl Liveness {
 
     pub fn silent(&self) -> &BTreeSet<NodeId> {
         &self.silent
+    }
+
+    /// Unlike [`Liveness::silent`], this gives a node time to find a new leader.
+    pub fn may_be_alive(&self, node: NodeId, now: Instant) -> bool {
+        !self.silent.contains(&node) || now - self.listening_since < self.heartbeat_interval() * MISSED_HEARTBEATS
     }
 
     /// Returns whether the node had been silent.
@@ -101,7 +109,7 @@ impl Liveness {
         let running = cluster.index().running_nodes;
         if running >= CROWD && self.silent.len() * 3 > running as usize {
             // When they come back, the rest need a full interval to do the same.
-            self.silent.iter().for_each(|node| self.nodes[node.index()] = now - silent_after);
+            self.silent.iter().for_each(|node| self.nodes[node.index()] = now);
             return Vec::new();
         }
         let lose = expired.into_iter().map(|(id, node)| {

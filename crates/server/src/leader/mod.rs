@@ -93,7 +93,7 @@ async fn lead(service: &Service, term: Term) -> Result<(), NotLeader> {
     let leader = Arc::new(Leader {
         term,
         proposals,
-        liveness: Mutex::new(Liveness::new(service.settings, Instant::now())),
+        liveness: Mutex::new(Liveness::new(service.settings, &service.machine.cluster(), Instant::now())),
         links: Links::default(),
         watchers: Watchers::default(),
         cursors: Mutex::default(),

@@ -117,6 +117,8 @@ impl Service {
     /// Finishing again succeeds: the reply to the first call may have been lost.
     pub async fn finish(&self, caller: &Principal, status: FinalStatus, diagnostics: &str) -> Result<()> {
         let attempt = attempt_of(caller)?;
+        // Its time to exit counts from here.
+        self.leader().await?.liveness.lock().heard_master(attempt, 1000, Instant::now());
         match self.commit(Finish { attempt, status, diagnostics: keep_end(diagnostics, DIAGNOSTICS_BYTES) }).await {
             Err(Error::Refused(Refusal::ApplicationEnded(_))) if self.was_finished_by(attempt)? => Ok(()),
             result => result.map(drop),

@@ -67,6 +67,10 @@ impl Service {
                 send_inventory: expected != said.digest,
             });
             session.take(first).await?;
+            let has_changed = session.service.machine.cluster().node(agent.node).is_some_and(|node| node.spec != hello.spec);
+            if has_changed {
+                leader.proposals.commit(Describe { agent, spec: hello.spec }).await??;
+            }
             yield orders;
             while let Some(orders) = leader.during(session.next_orders(&mut reports)).await?? {
                 yield orders;
@@ -79,7 +83,9 @@ impl Service {
         let known = || self.machine.cluster().node_named(&hello.spec.name).map(|(id, node)| (id, node.clone()));
         let mut node = known();
         let is_current = |node: &hawser_state::Node| {
-            (node.store, node.incarnation, node.state) == (hello.store, hello.incarnation, NodeState::Running)
+            // A node takes a new store id whenever it leaves, so a 0 from the same store is a hello that was sent again.
+            (node.store, node.state) == (hello.store, NodeState::Running)
+                && [Incarnation(0), node.incarnation].contains(&hello.incarnation)
         };
         if hello.incarnation != Incarnation(0) && !node.as_ref().is_some_and(|(_, node)| is_current(node)) {
             self.replica.confirm(leader.term).await?;
@@ -90,18 +96,12 @@ impl Service {
         }
         match node {
             // The usual case, after a failover: nothing is written.
-            Some((id, node)) if is_current(&node) => {
-                let agent = Agent { node: id, incarnation: node.incarnation };
-                if node.spec != hello.spec {
-                    leader.proposals.commit(Describe { agent, spec: hello.spec.clone() }).await??;
-                }
-                Ok(Some(agent))
-            }
+            Some((id, node)) if is_current(&node) => Ok(Some(Agent { node: id, incarnation: node.incarnation })),
             // Letting a namesake in would give up the containers of a node that is well.
             Some((id, node))
                 if node.store != hello.store
                     && node.state == NodeState::Running
-                    && !leader.liveness.lock().silent().contains(&id) =>
+                    && leader.liveness.lock().may_be_alive(id, Instant::now()) =>
             {
                 let taken = format!("the name {} is in use by the node at {}", node.spec.name, node.spec.address);
                 let is_elsewhere = leader.links.is_open(id) && node.spec.address != hello.spec.address;
@@ -192,6 +192,11 @@ impl Session {
             self.leader.wake.notify_one();
         }
         let (agent, proposals) = (self.agent, &self.leader.proposals);
+        // First, as the news beside it may be of containers that started after it was taken.
+        if let Some(inventory) = report.inventory {
+            // Through the log, since it may end in "kill that container", which only a confirmed leader may say.
+            proposals.send(Reconcile { agent, held: Convert::from_wire(inventory.held)? }, drop).await?;
+        }
         if !report.started.is_empty() || !report.ended.is_empty() {
             let mut ended = Vec::<Ended>::from_wire(report.ended)?;
             for ended in ended.iter_mut().filter(|ended| ended.exit.diagnostics.len() > EXIT_DIAGNOSTICS_BYTES) {
@@ -200,10 +205,6 @@ impl Session {
             let (link, number) = (self.link.clone(), self.received);
             let command = Report { agent, started: Convert::from_wire(report.started)?, ended };
             proposals.send(command, move |_| link.report_committed(number)).await?;
-        }
-        if let Some(inventory) = report.inventory {
-            // Through the log, since it may end in "kill that container", which only a confirmed leader may say.
-            proposals.send(Reconcile { agent, held: Convert::from_wire(inventory.held)? }, drop).await?;
         }
         Ok(())
     }

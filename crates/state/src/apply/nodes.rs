@@ -8,7 +8,7 @@ use hawser_model::{Exit, ExitCode, Incarnation, NodeId, NodeState, require};
 
 use super::Step;
 use crate::command::{Agent, Describe, Ended, Join, Lose, Reconcile, Report};
-use crate::{Cluster, Effect, Event, Node, Refusal};
+use crate::{Cluster, Effect, Event, Node, Phase, Refusal, StopReason};
 
 impl Cluster {
     /// The node, if `agent` is its current incarnation and it is not lost.
@@ -22,7 +22,11 @@ impl Cluster {
 impl Step<'_> {
     pub(super) fn join(&mut self, Join { spec, store, replaces }: Join) -> Result<Agent, Refusal> {
         spec.validate()?;
-        let known = self.cluster.node_named(&spec.name).map(|(id, node)| (id, node.incarnation, node.state));
+        let known = self.cluster.node_named(&spec.name);
+        if let Some((id, node)) = known.filter(|(_, node)| (node.store, node.state) == (store, NodeState::Running)) {
+            return Ok(Agent { node: id, incarnation: node.incarnation });
+        }
+        let known = known.map(|(id, node)| (id, node.incarnation, node.state));
         if known.map_or(Incarnation(0), |(_, incarnation, _)| incarnation) != replaces {
             return Err(Refusal::StaleNode);
         }
@@ -47,7 +51,12 @@ impl Step<'_> {
         let node = self.cluster.agent(agent)?;
         require!(node.spec.name == spec.name, "a node cannot change its name");
         let shrunk = !self.cluster.index.loads[agent.node.index()].used.fits_in(&spec.capacity);
+        // Masters were given the old address, and could never start these.
+        let unlaunched =
+            self.cluster.containers_on(agent.node).filter(|it| it.phase == Phase::Granted && !it.grant.id.is_master());
+        let stranded: Vec<_> = unlaunched.filter(|_| node.spec.address != spec.address).map(|it| it.grant.id).collect();
         self.replace_node(agent.node, Node { spec, shrunk, ..node.clone() });
+        stranded.into_iter().for_each(|id| self.stop(id, StopReason::NeverLaunched));
         Ok(())
     }
 

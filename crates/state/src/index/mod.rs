@@ -18,6 +18,7 @@ use crate::{Facts, Node, Phase};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLoad {
     pub used: Resources,
+    pub used_by_masters: Resources,
     /// Nothing, on a lost node.
     pub free: Resources,
     pub containers: BTreeSet<ContainerId>,
@@ -116,6 +117,9 @@ impl Index {
         let (load, size) = (&mut self.loads[grant.node.index()], &grant.key.shape.size);
         load.containers.insert(grant.id);
         load.used = load.used.plus(size);
+        if grant.id.is_master() {
+            load.used_by_masters = load.used_by_masters.plus(size);
+        }
         self.used = self.used.plus(size);
         self.unlaunched.insert(grant.serial, grant.id);
         self.refresh_free(grant.node, node);
@@ -125,6 +129,9 @@ impl Index {
         let (load, size) = (&mut self.loads[grant.node.index()], &grant.key.shape.size);
         load.containers.remove(&grant.id);
         load.used = load.used.less(size);
+        if grant.id.is_master() {
+            load.used_by_masters = load.used_by_masters.less(size);
+        }
         self.used = self.used.less(size);
         self.unlaunched.remove(&grant.serial);
         self.refresh_free(grant.node, node);

@@ -1,0 +1,136 @@
+//! Seeded streams of commands, sensible and not, with stale plans and repeats among them.
+
+use hawser_model::*;
+use hawser_state::Command;
+use hawser_state::command::*;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use crate::harness::{Harness, managed, row, spec};
+
+struct Draw(Xoshiro256PlusPlus);
+
+impl Draw {
+    fn below(&mut self, end: u64) -> u64 {
+        self.0.random_range(0..end)
+    }
+
+    fn flip(&mut self) -> bool {
+        self.below(2) == 0
+    }
+
+    fn pick<T>(&mut self, choices: impl IntoIterator<Item = T>) -> Option<T> {
+        let mut choices = Vec::from_iter(choices);
+        (!choices.is_empty()).then(|| choices.swap_remove(self.below(choices.len() as u64) as usize))
+    }
+
+    fn size(&mut self, scale: u64) -> Resources {
+        Resources::new((1 + self.below(3 * scale)) * 1024, self.below(3 * scale))
+            .with("gpu", self.below(2 * scale).saturating_sub(1))
+    }
+
+    fn node(&mut self) -> NodeSpec {
+        spec(&format!("n{}", self.below(6)), &format!("/r{}", self.below(2)), self.size(3))
+    }
+
+    fn change(&mut self, sequence: u64, containers: &[ContainerId]) -> Change {
+        let key = AskKey { priority: self.below(2) as i32, ..AskKey::new(0, self.size(1)) };
+        let places = ["*".to_owned(), format!("/r{}", self.below(2)), format!("n{}", self.below(6))];
+        let rows = 1 + self.below(3) as usize;
+        Change {
+            sequence: sequence + self.below(3),
+            asks: places[..rows]
+                .iter()
+                .map(|place| row(&key, place, self.below(5) as u32, self.below(4) > 0))
+                .collect(),
+            releases: self.pick(containers.iter().copied()).filter(|_| self.below(4) == 0).into_iter().collect(),
+            blacklist_additions: (self.below(5) == 0).then(|| self.node().name).into_iter().collect(),
+            blacklist_removals: vec![self.node().name],
+            checkpoint: self.flip().then(|| "checkpoint".into()),
+        }
+    }
+
+    fn command(&mut self, it: &Harness) -> Option<Command> {
+        let facts = it.cluster.facts();
+        let node = self.pick((0..facts.nodes.len() as u32).map(NodeId));
+        let application = self.pick(facts.applications.values());
+        let (attempt, agent) = (application.map(|it| &it.attempt), node.map(|node| it.agent(node)));
+        let on_node: Vec<_> =
+            node.into_iter().flat_map(|node| it.cluster.containers_on(node)).map(|it| it.grant.id).collect();
+        let cursor = attempt.map(|it| Cursor(it.outbox.start.0 + self.below(it.outbox.events.len() as u64 + 2)));
+        Some(match self.below(40) {
+            0..3 => {
+                let submission = if self.flip() { managed(2, self.flip()) } else { Submission::default() };
+                Submit {
+                    user: "u".parse().ok()?,
+                    submission: Submission {
+                        priority: self.below(2) as i32,
+                        needs: self.flip().then(|| self.size(2).into()),
+                        ..submission
+                    }
+                    .into(),
+                }
+                .into()
+            }
+            3..7 => Register { attempt: attempt?.id, endpoint: Default::default() }.into(),
+            7..17 => Amend {
+                attempt: attempt?.id,
+                cursor: cursor?,
+                change: self.change(attempt?.sequence, &it.containers(application?.id)),
+            }
+            .into(),
+            17 => Acknowledge { attempt: attempt?.id, cursor: cursor? }.into(),
+            18 => Finish { attempt: attempt?.id, status: FinalStatus::Succeeded, diagnostics: String::new() }.into(),
+            19 => Kill { application: application?.id, diagnostics: String::new() }.into(),
+            20 => ExpireMaster { attempt: attempt?.id }.into(),
+            21 => ExpireGrants { before: GrantSerial(self.below(facts.next_serial.0 + 1)) }.into(),
+            22 => TrimHistory { keep: 2 }.into(),
+            23 => Lose { agent: agent? }.into(),
+            24 => Describe {
+                agent: agent?,
+                spec: NodeSpec { name: it.cluster.node(node?)?.spec.name.clone(), ..self.node() },
+            }
+            .into(),
+            25 => Reconcile { agent: agent?, held: on_node.into_iter().filter(|_| self.flip()).collect() }.into(),
+            26..30 => Join { spec: self.node(), store: self.below(3), replaces: Incarnation(self.below(3)) }.into(),
+            30..34 => Report { agent: agent?, started: vec![self.pick(on_node)?], ended: Vec::new() }.into(),
+            _ => {
+                let exit = Exit::new(self.pick([0, 1, -100, -106].map(ExitCode))?, "");
+                Report { agent: agent?, started: Vec::new(), ended: vec![Ended { id: self.pick(on_node)?, exit }] }
+                    .into()
+            }
+        })
+    }
+}
+
+fn play(seed: u64) -> u64 {
+    let (mut draw, mut it, mut past) = (Draw(SeedableRng::seed_from_u64(seed)), Harness::with_nodes(0, 0), Vec::new());
+    for _ in 0..300 {
+        let command = if draw.below(6) == 0 { draw.pick(past.iter()).cloned() } else { draw.command(&it) };
+        command.iter().for_each(|command| drop(it.try_apply(Command::clone(command))));
+        past.extend(command);
+        past.extend(it.plan().places.into_iter().map(Command::from));
+        if draw.below(3) == 0 {
+            it.schedule();
+            assert_eq!(it.plan().places, [], "a settled cluster plans nothing");
+            for &id in it.cluster.facts().applications.keys() {
+                assert_ne!(it.why(id), "its turn in the queue", "{id} is left waiting for room that is free");
+            }
+        }
+    }
+    for application in Vec::from_iter(it.cluster.facts().applications.keys().copied()) {
+        it.apply(Kill { application, diagnostics: String::new() });
+        let held = it.cluster.application(application).map(|_| it.containers(application)).unwrap_or_default();
+        held.into_iter().for_each(|container| it.exit(container, ExitCode::KILLED_BY_SERVER));
+    }
+    let index = it.cluster.index();
+    assert_eq!((&index.used, &index.demand, index.unlaunched.len()), (&Default::default(), &Default::default(), 0));
+    it.cluster.facts().next_serial.0 - 1
+}
+
+#[test]
+fn any_stream_of_commands_keeps_the_invariants_and_drains_to_zero() {
+    let grants: u64 =
+        (0..40).map(|seed| std::panic::catch_unwind(|| play(seed)).unwrap_or_else(|_| panic!("seed {seed}"))).sum();
+    assert!(grants > 500, "the streams made only {grants} grants");
+}

@@ -29,12 +29,14 @@ pub struct Folder {
 pub async fn create(path: &Path, founding: &Founding, server: usize) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)?;
     let identity = founding.seed(server, Arc::new(DiskStore::open(path)?)).await?;
-    let stamp = stored::ServerStamp {
+    let mut stamp = stored::ServerStamp {
+        checksum: 0,
         format: FORMAT,
         cluster: ClusterId(identity.cluster).to_wire(),
         store: identity.server.0,
         secret: identity.secret.to_vec(),
     };
+    stamp.checksum = crc32fast::hash(&stamp.encode_to_vec());
     // Last, so that a folder with a stamp is whole.
     write_private(&path.join(STAMP), &stamp.encode_to_vec())
 }
@@ -69,12 +71,15 @@ pub fn unusable(path: &Path, error: io::Error) -> io::Error {
 }
 
 fn decode(stamp: &[u8]) -> io::Result<Identity> {
-    let stamp = stored::ServerStamp::decode(stamp)?;
-    if stamp.format != FORMAT {
+    let damaged = || io::Error::new(io::ErrorKind::InvalidData, "its identity file is damaged");
+    let mut stamp = stored::ServerStamp::decode(stamp).map_err(|_| damaged())?;
+    if stamp.format > FORMAT {
         let message = format!("it has format {}, and this version reads format {FORMAT}", stamp.format);
         return Err(io::Error::new(io::ErrorKind::Unsupported, message));
     }
-    let damaged = || io::Error::new(io::ErrorKind::InvalidData, "its identity file is damaged");
+    if std::mem::take(&mut stamp.checksum) != crc32fast::hash(&stamp.encode_to_vec()) {
+        return Err(damaged());
+    }
     Ok(Identity {
         cluster: ClusterId::from_wire(stamp.cluster).map_err(|_| damaged())?.0,
         server: ServerId(stamp.store),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hawser_model::{
     ApplicationId, ApplicationState, AttemptId, Completion, ContainerId, Exit, ExitCode, FinalStatus, Grant,
-    MasterEndpoint, MasterSpec, NodeId, NodeName, QueuePath, Resources, Submission, UnixMs, User,
+    GrantSerial, MasterEndpoint, MasterSpec, NodeId, NodeName, QueuePath, Resources, Submission, UnixMs, User,
 };
 use imbl::{OrdMap, OrdSet, Vector};
 
-use crate::{Asks, Outbox};
+use crate::{Asks, Order, Outbox};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Application {
@@ -126,12 +126,17 @@ impl Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
     Released,
+    /// Unlike the others, it spares a container that turns out to have started, which then runs on.
     NeverLaunched,
     AttemptFailed,
     ApplicationEnded,
 }
 
 impl StopReason {
+    pub(crate) fn order(self, id: ContainerId, serial: GrantSerial) -> Order {
+        if self == Self::NeverLaunched { Order::Withdraw(id, serial) } else { Order::Stop(id, serial) }
+    }
+
     /// How a container that was told to stop is said to have ended, given what its node saw. One that ended by itself
     /// first keeps its own code, or its master would run finished work again; but YARN's masters expect -100 for
     /// whatever they released.
@@ -139,7 +144,7 @@ impl StopReason {
         match self {
             Self::Released => Exit::new(ExitCode::ABORTED, "released by its master"),
             _ if seen.code != ExitCode::KILLED_BY_SERVER => seen,
-            Self::NeverLaunched => Exit::new(ExitCode::ABORTED, "granted, but not launched in time"),
+            Self::NeverLaunched => Exit::new(ExitCode::ABORTED, "withdrawn before it was launched"),
             Self::AttemptFailed => Exit::new(ExitCode::KILLED_BY_SERVER, "stopped because its attempt failed"),
             Self::ApplicationEnded => Exit::new(ExitCode::APPLICATION_ENDED, "stopped because its application ended"),
         }

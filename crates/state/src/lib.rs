@@ -50,6 +50,8 @@ pub enum Order {
     Launch(ContainerId),
     /// Stop a container, or make sure that it never starts.
     Stop(ContainerId, GrantSerial),
+    /// Make sure that a container never starts, unless it already has.
+    Withdraw(ContainerId, GrantSerial),
 }
 
 /// All that is kept of a finished application.
@@ -130,7 +132,7 @@ impl Cluster {
         self.containers_on(node).filter_map(|Container { grant: Grant { id, serial, .. }, phase }| match phase {
             Phase::Granted => id.is_master().then_some(Order::Launch(*id)),
             Phase::Running => None,
-            Phase::Stopping { .. } => Some(Order::Stop(*id, *serial)),
+            Phase::Stopping { reason, .. } => Some(reason.order(*id, *serial)),
         })
     }
 

@@ -114,7 +114,7 @@ async fn a_grant_that_is_never_launched_expires_and_then_starts_nothing() {
     let (_, mut master) = cluster.master().await;
     let container = grants(&mut master, 1).await.remove(0);
     let exit = completions(&mut master, 1).await.remove(0).exit;
-    assert_eq!(exit, Exit::new(ExitCode::ABORTED, "granted, but not launched in time"));
+    assert_eq!(exit, Exit::new(ExitCode::ABORTED, "withdrawn before it was launched"));
     cluster.kill("node-1").await;
     cluster.dev.up().await.unwrap();
     drop(master.launcher().start(&container, &cluster.shell("echo late >> $T/ran")).await);

@@ -218,8 +218,10 @@ impl Keeper {
             *self.window.key.lock() = self.ledger.key();
         }
         self.forget_acknowledged(orders.acknowledged);
-        for pb::orders::Stop { id, serial } in orders.stops {
-            if let Ok(id) = Convert::from_wire(id) {
+        for pb::orders::Stop { id, serial, unless_started } in orders.stops {
+            if let Ok(id) = Convert::from_wire(id)
+                && !(unless_started && self.held.contains_key(&id))
+            {
                 self.stop(id, GrantSerial(serial));
             }
         }

@@ -132,3 +132,22 @@ impl Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MemoryJournal;
+
+    #[tokio::test]
+    async fn a_former_leader_is_not_obeyed_even_after_a_restart() {
+        let journal = MemoryJournal::default();
+        let mut ledger = Ledger::open(Box::new(journal.clone()), 1).await.unwrap();
+        assert!(ledger.obeys(1, 5) && ledger.obeys(1, 5));
+        ledger.save().await.unwrap();
+        let mut ledger = Ledger::open(Box::new(journal), 2).await.unwrap();
+        assert_eq!(
+            [(1, 4), (0, 9), (1, 5), (2, 0)].map(|(epoch, term)| ledger.obeys(epoch, term)),
+            [false, false, true, true]
+        );
+    }
+}

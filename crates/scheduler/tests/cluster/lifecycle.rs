@@ -134,7 +134,9 @@ fn only_grants_that_were_never_launched_expire() {
     let unlaunched = it.containers(app)[3];
     it.effects.clear();
     it.apply(ExpireGrants { before: it.cluster.facts().next_serial });
-    assert!(matches!(it.effects[..], [Effect::Order(_, Order::Stop(id, _)), Effect::Changed(_)] if id == unlaunched));
+    assert!(
+        matches!(it.effects[..], [Effect::Order(_, Order::Withdraw(id, _)), Effect::Changed(_)] if id == unlaunched)
+    );
     assert_eq!(it.cluster.token_floor(), it.cluster.facts().next_serial);
     it.exit(unlaunched, ExitCode::KILLED_BY_SERVER);
     assert_eq!(it.unread_exits(app), [-100]);
@@ -234,4 +236,23 @@ fn the_checker_finds_an_overcommitted_node() {
     let mut facts = it.cluster.facts().clone();
     std::sync::Arc::make_mut(&mut facts.nodes[0]).spec.capacity = Resources::new(1, 1);
     assert_eq!(Cluster::new(facts).check().iter().map(|it| it.rule).collect::<Vec<_>>(), ["no node is overcommitted"]);
+}
+
+#[test]
+fn grants_that_a_dead_master_had_not_started_make_room_for_the_next_unless_they_had() {
+    let mut it = Harness::with_nodes(1, 3);
+    let app = it.try_submit(managed(2, true)).unwrap();
+    it.schedule();
+    it.register(app);
+    it.ask_any(app, gib(1), 2);
+    it.schedule();
+    let [master, unstarted, reported_late] = it.containers(app).try_into().unwrap();
+    it.exit(master, ExitCode(137));
+    assert_eq!(it.cluster.orders_for(NodeId(0)).filter(|order| matches!(order, Order::Withdraw(..))).count(), 2);
+    it.start(reported_late);
+    it.exit(unstarted, ExitCode::KILLED_BY_SERVER);
+    assert_eq!(
+        (it.cluster.container(reported_late).unwrap().phase, it.unread_exits(app)),
+        (Phase::Running, vec![-100])
+    );
 }

@@ -1,8 +1,10 @@
 //! Seeded streams of commands, sensible and not, with stale plans and repeats among them.
 
+use hawser_api::{Convert, snapshot, stored};
 use hawser_model::*;
-use hawser_state::Command;
 use hawser_state::command::*;
+use hawser_state::{Cluster, Command};
+use prost::Message;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -133,4 +135,46 @@ fn any_stream_of_commands_keeps_the_invariants_and_drains_to_zero() {
     let grants: u64 =
         (0..40).map(|seed| std::panic::catch_unwind(|| play(seed)).unwrap_or_else(|_| panic!("seed {seed}"))).sum();
     assert!(grants > 500, "the streams made only {grants} grants");
+}
+
+impl Draw {
+    fn spoil(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        let at = self.below(bytes.len() as u64) as usize;
+        match self.below(8) {
+            0 => bytes.truncate(at),
+            1 => bytes[at..].fill_with(|| self.below(256) as u8),
+            _ => bytes[at] ^= 1 << self.below(8),
+        }
+        bytes
+    }
+}
+
+#[test]
+fn no_entry_or_snapshot_that_can_be_decoded_makes_a_replica_panic() {
+    let (mut applied, mut restored) = (0, 0);
+    for seed in 0..20 {
+        let (mut draw, mut it) = (Draw(SeedableRng::seed_from_u64(seed)), Harness::with_nodes(0, 0));
+        for _ in 0..150 {
+            for command in Vec::from_iter(it.plan().places.into_iter().map(Command::from).chain(draw.command(&it))) {
+                let spoiled = draw.spoil(Convert::<stored::Command>::to_wire(&command).encode_to_vec());
+                let spoiled =
+                    stored::Command::decode(&*spoiled).ok().and_then(|command| Command::from_wire(command).ok());
+                applied += spoiled.map_or(0, |spoiled| u32::from(it.try_apply(spoiled).is_ok()));
+                drop(it.try_apply(command));
+            }
+            let mut chunks = Vec::from_iter(snapshot::encode(it.cluster.facts().clone()));
+            let victim = draw.below(chunks.len() as u64) as usize;
+            chunks[victim].1 = draw.spoil(chunks[victim].1.clone());
+            let mut decoder = snapshot::Decoder::default();
+            if let Ok(facts) = chunks
+                .iter()
+                .try_for_each(|(section, chunk)| decoder.read(section, chunk))
+                .and_then(|()| decoder.finish())
+            {
+                Cluster::new(facts).check();
+                restored += 1;
+            }
+        }
+    }
+    assert!(applied > 100 && restored > 100, "only {applied} commands and {restored} snapshots got past decoding");
 }

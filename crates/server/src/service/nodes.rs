@@ -226,7 +226,10 @@ impl Session {
         for order in orders {
             match order {
                 Order::Launch(id) => message.launches.extend(launch(id)),
-                Order::Stop(id, serial) => message.stops.push(pb::orders::Stop { id: id.to_wire(), serial: serial.0 }),
+                Order::Stop(id, serial) | Order::Withdraw(id, serial) => {
+                    let unless_started = matches!(order, Order::Withdraw(..));
+                    message.stops.push(pb::orders::Stop { id: id.to_wire(), serial: serial.0, unless_started });
+                }
             }
         }
         message

@@ -186,8 +186,10 @@ impl Step<'_> {
         let avoid = application.master_container().map(|it| it.grant.node).or(ended_master.map(|ended| ended.node));
         application.attempt = Attempt { outbox, avoid, ..Attempt::new(next, Stage::Waiting) };
 
-        let doomed: Vec<_> =
-            application.containers.keys().copied().filter(|id| id.is_master() || !keep_containers).collect();
-        doomed.into_iter().for_each(|container| self.stop(container, StopReason::AttemptFailed));
+        // Grants that nobody is there to start could hold all the room that the next master needs.
+        for container in Vec::from_iter(application.containers.keys().copied()) {
+            let is_kept = keep_containers && !container.is_master();
+            self.stop(container, if is_kept { StopReason::NeverLaunched } else { StopReason::AttemptFailed });
+        }
     }
 }

@@ -80,16 +80,25 @@ impl Step<'_> {
     /// Does nothing to a container that is unknown or already stopping.
     pub(super) fn stop(&mut self, id: ContainerId, reason: StopReason) {
         let Some(&Container { grant: Grant { node, serial, .. }, phase }) = self.cluster.container(id) else { return };
-        if let Phase::Granted | Phase::Running = phase {
+        let applies = match phase {
+            Phase::Granted => true,
+            Phase::Running | Phase::Stopping { reason: StopReason::NeverLaunched, .. } => {
+                reason != StopReason::NeverLaunched
+            }
+            Phase::Stopping { .. } => false,
+        };
+        if applies {
             self.set_phase(id, serial, Phase::Stopping { reason, started: phase.has_started() });
-            self.effects.push(Effect::Order(node, Order::Stop(id, serial)));
+            self.effects.push(Effect::Order(node, reason.order(id, serial)));
         }
     }
 
     /// `node` says that it runs a container. One that it should not have is stopped.
     pub(super) fn mark_started(&mut self, node: NodeId, id: ContainerId) {
         match self.cluster.container(id).filter(|it| it.grant.node == node).map(|it| (it.phase, it.grant.serial)) {
-            Some((Phase::Granted, serial)) => self.set_phase(id, serial, Phase::Running),
+            Some((Phase::Granted | Phase::Stopping { reason: StopReason::NeverLaunched, .. }, serial)) => {
+                self.set_phase(id, serial, Phase::Running)
+            }
             Some((Phase::Stopping { reason, .. }, serial)) => {
                 self.set_phase(id, serial, Phase::Stopping { reason, started: true })
             }

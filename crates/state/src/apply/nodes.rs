@@ -8,7 +8,7 @@ use hawser_model::{Exit, ExitCode, Incarnation, NodeId, NodeState, require};
 
 use super::Step;
 use crate::command::{Agent, Describe, Ended, Join, Lose, Reconcile, Report};
-use crate::{Cluster, Effect, Event, Node, Phase, Refusal, StopReason};
+use crate::{Cluster, Effect, Event, Node, Refusal, StopReason};
 
 impl Cluster {
     /// The node, if `agent` is its current incarnation and it is not lost.
@@ -51,10 +51,9 @@ impl Step<'_> {
         let node = self.cluster.agent(agent)?;
         require!(node.spec.name == spec.name, "a node cannot change its name");
         let shrunk = !self.cluster.index.loads[agent.node.index()].used.fits_in(&spec.capacity);
-        // Masters were given the old address, and could never start these.
-        let unlaunched =
-            self.cluster.containers_on(agent.node).filter(|it| it.phase == Phase::Granted && !it.grant.id.is_master());
-        let stranded: Vec<_> = unlaunched.filter(|_| node.spec.address != spec.address).map(|it| it.grant.id).collect();
+        // Masters were given the old address, and could never start those that they have not yet.
+        let tasks = self.cluster.containers_on(agent.node).filter(|it| !it.grant.id.is_master());
+        let stranded: Vec<_> = tasks.filter(|_| node.spec.address != spec.address).map(|it| it.grant.id).collect();
         self.replace_node(agent.node, Node { spec, shrunk, ..node.clone() });
         stranded.into_iter().for_each(|id| self.stop(id, StopReason::NeverLaunched));
         Ok(())

@@ -29,6 +29,7 @@ struct Platter {
     records: Records,
     snapshot: Option<Bytes>,
     fault: Option<DiskFault>,
+    has_failed: bool,
 }
 
 /// Clones are handles to the same disk.
@@ -49,8 +50,14 @@ impl Disk {
         self.0.lock().fault = fault;
     }
 
+    /// Whether a write has failed since it was last mounted.
+    pub fn has_failed(&self) -> bool {
+        self.0.lock().has_failed
+    }
+
     /// The store as one process sees it, until that process is killed.
     pub fn mount(&self, process: &Process) -> Arc<dyn Store> {
+        self.0.lock().has_failed = false;
         let (commits, queue) = mpsc::unbounded_channel();
         let cache = Arc::new(Mutex::new(Cache { records: self.0.lock().records.clone(), unsynced: Vec::new() }));
         process.host().detach(self.clone().flush(process.clone(), cache.clone(), queue));
@@ -58,7 +65,9 @@ impl Disk {
     }
 
     fn check_writable(&self) -> io::Result<()> {
-        match self.0.lock().fault {
+        let mut platter = self.0.lock();
+        platter.has_failed |= matches!(platter.fault, Some(DiskFault::Full | DiskFault::Failing));
+        match platter.fault {
             Some(DiskFault::Full) => Err(io::ErrorKind::StorageFull.into()),
             Some(DiskFault::Failing) => Err(io::Error::other("input/output error")),
             Some(DiskFault::Slow(_)) | None => Ok(()),

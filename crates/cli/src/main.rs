@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use commands::{app, bench, daemon, dev, init, logs, node, run, status};
+use commands::{app, bench, chaos, daemon, dev, init, logs, node, run, status};
 use hawser_client::{Client, ClientConfig, Host};
 
 /// A replicated cluster resource manager that replaces Hadoop YARN.
@@ -65,6 +65,9 @@ enum Command {
     /// Run a whole cluster on this machine
     #[command(subcommand)]
     Dev(dev::Dev),
+    /// Inject faults, and check that the promises hold
+    #[command(subcommand)]
+    Chaos(chaos::Chaos),
     /// Measure a throwaway cluster
     Bench(bench::Bench),
     #[command(name = hawser_client::job::MASTER_COMMAND, hide = true)]
@@ -90,6 +93,7 @@ fn main() -> ExitCode {
         Command::Server(daemon::Server::Start(start)) => start.server(),
         Command::Init(init) => block_on(init.run(&common)),
         Command::Dev(dev) => block_on(dev.run(&common)),
+        Command::Chaos(chaos) => chaos.run(&common),
         Command::Bench(bench) => block_on(bench.run(&common)),
         Command::JobMaster => block_on(run::master()),
         Command::Supervise { folder } => hawser_node::supervise(&folder).map_err(Into::into),

@@ -16,7 +16,7 @@ pub struct ConfigError {
 }
 
 /// A file's keys, taken out one by one. Whatever is left at the end is a mistake.
-pub(crate) struct Keys {
+pub struct Keys {
     origin: String,
     folder: PathBuf,
     table: Table,
@@ -106,6 +106,23 @@ impl Keys {
             Some(Value::Array(values)) => values.into_iter().map(|value| self.parse(key, value)).collect(),
             Some(value) => Ok(vec![self.parse(key, value)?]),
         }
+    }
+
+    /// A list of strings, each exactly as it is written.
+    pub fn words(&mut self, key: &'static str) -> Result<Vec<String>, ConfigError> {
+        let words = self.take(key).map(Value::try_into).transpose();
+        Ok(words.map_err(|_| self.error(format!("`{key}` takes a list of strings")))?.unwrap_or_default())
+    }
+
+    /// The tables written as `[[key]]`.
+    pub fn tables(&mut self, key: &'static str) -> Result<Vec<Self>, ConfigError> {
+        let tables: Result<Option<Vec<Table>>, _> = self.take(key).map(Value::try_into).transpose();
+        let tables =
+            tables.map_err(|_| self.error(format!("write each `{key}` as a [[{key}]] table")))?.unwrap_or_default();
+        let keys = |(position, table)| {
+            Self::new(format!("{}, {key} {}", self.origin, position + 1), self.folder.clone(), table)
+        };
+        tables.into_iter().enumerate().map(keys).collect()
     }
 
     pub fn counts(&mut self, key: &'static str) -> Result<Vec<(String, u64)>, ConfigError> {

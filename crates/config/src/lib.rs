@@ -8,7 +8,7 @@ mod setting;
 mod values;
 
 pub use client::{ClientConfig, default_dev_folder};
-pub use file::{ConfigError, write_private};
+pub use file::{ConfigError, Keys, write_private};
 pub use node::NodeConfig;
 pub use server::{ServerConfig, ServerSettings};
 pub use setting::Setting;

@@ -2,6 +2,7 @@
 
 pub mod app;
 pub mod bench;
+pub mod chaos;
 pub mod daemon;
 pub mod dev;
 pub mod init;

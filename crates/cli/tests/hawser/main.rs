@@ -2,8 +2,10 @@
 
 mod access;
 mod allocate;
+mod chaos;
 mod errors;
 mod failover;
+mod garbage;
 mod history;
 mod node;
 mod run;

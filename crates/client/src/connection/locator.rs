@@ -25,6 +25,7 @@ const KEEP_ALIVE: KeepAlive = KeepAlive(Duration::from_secs(2));
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {
+    pub name: String,
     pub address: String,
     pub epoch: u32,
     pub term: u64,
@@ -196,7 +197,8 @@ impl Locator {
             return None;
         };
         view.members.into_iter().for_each(|member| _ = servers.entry(member.address).or_default());
-        let named = Leader { address: view.leader?.address, epoch: view.epoch, term: view.term };
+        let pb::Member { name, address, .. } = view.leader?;
+        let named = Leader { name, address, epoch: view.epoch, term: view.term };
         self.known.send_if_modified(|known| {
             let is_news = !matches!(known, Known::Leader(latest) if !named.succeeds(latest));
             is_news.then(|| *known = Known::Leader(named.clone())).is_some()

@@ -1,0 +1,297 @@
+//! Doing a fault, and mending it.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hawser_dev::{Error, Kind, Signal};
+use rustix::process::{Pid, kill_process};
+use tokio::time::{sleep, timeout};
+use walkdir::WalkDir;
+
+use super::FaultKind::{self, *};
+use super::RealCluster;
+use super::cluster::{NODE_EXPIRY, clock_file};
+use super::proxy::Rule;
+
+/// How long the cluster may take to have a leader again once a fault is mended.
+const RECOVERY: Duration = Duration::from_secs(30);
+/// How long after a node's fault the cluster may still give up its containers.
+const AFTERMATH: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// A server or a node. Without it one is picked, and for a server that is usually the leader.
+    pub target: Option<String>,
+    /// How long it is expected to last, for the record.
+    pub lasts: Duration,
+}
+
+fn signal_all(pids: impl IntoIterator<Item = i32>, signal: Signal) {
+    pids.into_iter().filter_map(Pid::from_raw).for_each(|pid| _ = kill_process(pid, signal));
+}
+
+impl RealCluster {
+    /// The name of the server that leads, once one does.
+    pub async fn leader(&self) -> Result<String> {
+        let client = self.client().with_patience(Some(RECOVERY));
+        client.nodes().await?;
+        Ok(client.connection.leader().await?.name)
+    }
+
+    /// Does the fault, waits for `meanwhile`, and mends it. If the cluster then fails to recover, its history says so.
+    pub async fn inflict<T>(&self, fault: &Fault, meanwhile: impl Future<Output = T>) -> Result<T> {
+        let target = match (&fault.target, fault.kind) {
+            (Some(target), _) => Some(target.clone()),
+            (None, PowerCut | KillAllServers) => Some("servers".into()),
+            (None, KillServer | FreezeServer | DamageStore | WipeStore) => self.pick(self.names(Kind::Server)),
+            (None, ClockJump) => self.pick([self.names(Kind::Server), self.names(Kind::Node)].concat()),
+            (None, kind @ (KillMaster | FreezeMaster | KillContainer)) => {
+                let suitable = self
+                    .container_processes()
+                    .into_iter()
+                    .filter(|(_, id, _)| id.is_master() == (kind != KillContainer));
+                self.pick(suitable.map(|(.., node)| node).collect())
+            }
+            (None, kind) if kind.strikes_a_node() => self.pick(self.names(Kind::Node)),
+            (None, _) => self.leader().await.ok(),
+        };
+        let Some(target) = target else { return Ok(meanwhile.await) };
+        self.history().fault(fault.kind, &target, fault.lasts);
+        self.under_way.fetch_add(1, Relaxed);
+        let result = self.deal(fault, &target, meanwhile).await?;
+        if self.under_way.fetch_sub(1, Relaxed) == 1
+            && let Err(error) = self.leader().await
+            && self.under_way.load(Relaxed) == 0
+        {
+            self.history().violation(format_args!("{RECOVERY:?} after {} was mended, {error}", fault.kind));
+        }
+        Ok(result)
+    }
+
+    async fn deal<T>(&self, fault: &Fault, target: &str, meanwhile: impl Future<Output = T>) -> Result<T> {
+        let (dev, servers) = (self.dev(), self.names(Kind::Server));
+        let processes = |wanted: &dyn Fn(hawser_model::ContainerId) -> bool| {
+            let all = self.container_processes().into_iter();
+            Vec::from_iter(all.filter(|(_, id, node)| node == target && wanted(*id)).map(|(pid, ..)| pid))
+        };
+        match fault.kind {
+            KillNode | WipeNode => self.history().harm(target, fault.lasts + AFTERMATH),
+            KillAgent | FreezeNode | IsolateNode if fault.lasts > NODE_EXPIRY / 2 => {
+                self.history().harm(target, fault.lasts + AFTERMATH)
+            }
+            KillMaster | KillContainer => self.history().harm(target, Duration::from_millis(500)),
+            _ => {}
+        }
+        let mut stopped = vec![target.to_owned()];
+        let result = match fault.kind {
+            KillLeader | KillServer | KillAgent | RestartServer => {
+                self.end(target, if fault.kind == RestartServer { Signal::TERM } else { Signal::KILL }).await?;
+                meanwhile.await
+            }
+            KillAllServers | PowerCut => {
+                let disks = || self.disks.values().filter(|_| fault.kind == PowerCut);
+                anyhow::ensure!(fault.kind != PowerCut || !self.disks.is_empty(), "this cluster has no faulty disks");
+                // From this instant nothing more is synced, though the servers live a moment longer.
+                disks().for_each(|disk| disk.lose_power());
+                for server in &servers {
+                    dev.signal(server, Signal::KILL).await?;
+                }
+                for server in &servers {
+                    self.end(server, Signal::KILL).await?;
+                }
+                disks().for_each(|disk| disk.regain_power());
+                stopped = servers;
+                meanwhile.await
+            }
+            FreezeLeader | FreezeServer | FreezeNode | FreezeMaster => {
+                let pids = if fault.kind == FreezeMaster {
+                    processes(&|id| id.is_master())
+                } else {
+                    Vec::from_iter(dev.pid(target).await?)
+                };
+                let _thaw = Thaw(pids.clone());
+                signal_all(pids, Signal::STOP);
+                meanwhile.await
+            }
+            Partition | PartitionOneWay | IsolateNode | Delay => {
+                let others = servers.into_iter().filter(|server| server != target).collect();
+                let rule = match fault.kind {
+                    Delay => Rule::Delay {
+                        server: target.into(),
+                        by: self.pick(vec![5, 20, 100]).map(Duration::from_millis).unwrap_or_default(),
+                    },
+                    PartitionOneWay => {
+                        let outward = self.pick(vec![true, false]) == Some(true);
+                        Rule::Cut { one: target.into(), others, outward, inward: !outward }
+                    }
+                    _ => Rule::Cut { one: target.into(), others, outward: true, inward: true },
+                };
+                let _in_force = self.proxies.impose(rule);
+                meanwhile.await
+            }
+            FullDisk => {
+                let disk = self.disks.get(target).context("this cluster has no faulty disks")?;
+                disk.set_full(true);
+                let result = meanwhile.await;
+                // It may be on its way out, over a write that failed a moment ago.
+                self.end(target, Signal::KILL).await?;
+                disk.set_full(false);
+                result
+            }
+            DamageStore | WipeStore => self.with_a_ruined_store(target, fault.kind == WipeStore, meanwhile).await?,
+            ClockJump => {
+                anyhow::ensure!(self.has_faulty_clocks, "this cluster has no faulty clocks");
+                self.set_clock(target, self.pick(vec!["+2y", "-1h"]).unwrap_or_default())?;
+                let result = meanwhile.await;
+                self.set_clock(target, "+0")?;
+                result
+            }
+            KillNode | WipeNode => {
+                self.end(target, Signal::KILL).await?;
+                signal_all(processes(&|_| true), Signal::KILL);
+                hawser_node::stop_all_containers(&hawser_host::Host::system(), &dev.layout.data(target)).await?;
+                if fault.kind == WipeNode {
+                    fs::remove_dir_all(dev.layout.data(target))?;
+                }
+                meanwhile.await
+            }
+            KillMaster | KillContainer => {
+                signal_all(self.pick(processes(&|id| id.is_master() == (fault.kind == KillMaster))), Signal::KILL);
+                meanwhile.await
+            }
+        };
+        if !matches!(
+            fault.kind,
+            FreezeLeader
+                | FreezeServer
+                | FreezeNode
+                | FreezeMaster
+                | Partition
+                | PartitionOneWay
+                | IsolateNode
+                | Delay
+                | ClockJump
+                | KillMaster
+                | KillContainer
+        ) {
+            for name in stopped {
+                if let Err(error) = dev.start(&name).await {
+                    self.history().violation(format_args!("after {}, {error}", fault.kind));
+                }
+            }
+        }
+        Ok(result)
+    }
+
+    /// Sets a process's wall clock off by an amount in libfaketime's words, such as `+2y`. It takes up to a second.
+    pub fn set_clock(&self, name: &str, offset: &str) -> Result<()> {
+        Ok(hawser_config::write_private(&clock_file(self.dev(), name), offset.as_bytes())?)
+    }
+
+    async fn end(&self, name: &str, signal: Signal) -> Result<()> {
+        self.dev().signal(name, signal).await?;
+        while self.dev().pid(name).await?.is_some() {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    }
+
+    /// The server must refuse to start, and say why, or else be none the worse. One that refuses gets back its folder
+    /// as it was when it stopped, which is safe as it has promised nothing since.
+    async fn with_a_ruined_store<T>(&self, server: &str, wipes: bool, meanwhile: impl Future<Output = T>) -> Result<T> {
+        let (data, kept) = (self.dev().layout.data(server), self.dev().layout.0.join(format!("{server}.kept")));
+        self.end(server, Signal::KILL).await?;
+        fs::create_dir(&kept)?;
+        copy_into(&data, &kept)?;
+        if wipes { empty(&data) } else { self.damage(&data) }?;
+        let refusal = match timeout(Duration::from_secs(10), self.dev().start(server)).await {
+            // It listens before it has read its snapshot and its log.
+            Ok(Ok(())) if self.comes_to_answer(server).await? => None,
+            Ok(Ok(()) | Err(Error::Exited { .. })) => Some(self.last_words(server)),
+            Ok(Err(error)) => return Err(error.into()),
+            Err(_) => Some("it neither starts nor exits".into()),
+        };
+        match &refusal {
+            None if wipes => self.history().violation(format_args!("{server} runs on a wiped store")),
+            Some(words) if !words.contains(&*data.to_string_lossy()) => {
+                self.history().violation(format_args!("{server} refused its store without naming it: {words}"));
+            }
+            _ => {}
+        }
+        let result = meanwhile.await;
+        if refusal.is_some() {
+            self.end(server, Signal::KILL).await?;
+            empty(&data)?;
+            copy_into(&kept, &data)?;
+        }
+        fs::remove_dir_all(kept)?;
+        Ok(result)
+    }
+
+    async fn comes_to_answer(&self, server: &str) -> Result<bool> {
+        while self.dev().pid(server).await?.is_some() {
+            if self
+                .client()
+                .status()
+                .await
+                .is_ok_and(|it| it.servers.iter().any(|it| it.name == server && it.term.is_some()))
+            {
+                return Ok(true);
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        Ok(false)
+    }
+
+    /// Overwrites up to 4 KiB somewhere in one of the store's files.
+    fn damage(&self, data: &Path) -> Result<()> {
+        let files =
+            WalkDir::new(data).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file());
+        let files = files
+            .filter_map(|file| Some((file.metadata().ok()?.len(), file.into_path())))
+            .filter(|(length, _)| *length > 0);
+        let (length, path) = self.pick(files.collect()).context("the store has no files")?;
+        let offset = self.pick(Vec::from_iter((0..length).step_by(4096))).unwrap_or(0);
+        let file = fs::File::options().write(true).open(path)?;
+        file.write_all_at(&vec![0x5a; (length - offset).min(4096) as usize], offset)?;
+        Ok(file.sync_all()?)
+    }
+}
+
+/// Whatever becomes of the run, nothing is left frozen.
+struct Thaw(Vec<i32>);
+
+impl Drop for Thaw {
+    fn drop(&mut self) {
+        signal_all(self.0.drain(..), Signal::CONT);
+    }
+}
+
+/// Durably, as a power cut may come next.
+fn copy_into(source: &Path, target: &Path) -> Result<()> {
+    for entry in WalkDir::new(source).contents_first(true) {
+        let entry = entry?;
+        let copy = target.join(entry.path().strip_prefix(source)?);
+        match entry.file_type().is_dir() {
+            true => fs::create_dir_all(&copy)?,
+            false => fs::create_dir_all(copy.parent().unwrap_or(target))
+                .and_then(|()| fs::write(&copy, fs::read(entry.path())?))?,
+        }
+        fs::File::open(copy)?.sync_all()?;
+    }
+    Ok(())
+}
+
+/// The folder itself stays, as it may be a mount point.
+fn empty(folder: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+    }
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! The cluster that a seed draws, and the starting and killing of its processes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hawser_client::{ClientConfig, Connection};
+use hawser_config::ServerSettings;
+use hawser_model::{NodeSpec, Principal, QueueTree, Resources};
+use hawser_node::Agent;
+use hawser_raft::Identity;
+use hawser_server::{Founding, Server};
+use hawser_world::{Disk, Process, World};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::machine::Machine;
+use super::replicas::Replicas;
+use crate::History;
+
+/// Long enough for a node to find that the server it watched has frozen too.
+pub(super) const NODE_EXPIRY: Duration = Duration::from_secs(8);
+
+pub(super) struct Cluster {
+    pub world: World,
+    pub history: History,
+    pub servers: BTreeMap<String, (Identity, Disk)>,
+    pub nodes: BTreeMap<String, Machine>,
+    pub person: ClientConfig,
+    /// Whether its history is small enough to drop applications.
+    pub forgets: bool,
+    node_credential: ClientConfig,
+    settings: ServerSettings,
+    processes: Mutex<BTreeMap<String, Process>>,
+    replicas: Replicas,
+}
+
+fn address(name: &str) -> String {
+    format!("{name}:1")
+}
+
+impl Cluster {
+    pub async fn draw(world: World, history: History) -> Self {
+        let count = world.pick([1, 3, 3, 3, 3, 5]).unwrap_or(3);
+        let names: Vec<_> = (1..=count).map(|number| format!("server-{number}")).collect();
+        let init = world.process("outside", "init");
+        let founding =
+            Founding::new(&init.host(), names.iter().map(|name| (name.clone(), address(name))), QueueTree::default());
+        let mut servers = BTreeMap::new();
+        for (position, name) in names.iter().enumerate() {
+            let disk = Disk::default();
+            let identity = founding.seed(position, disk.mount(&init)).await.expect("a new disk is sound");
+            servers.insert(name.clone(), (identity, disk));
+        }
+        let credential = |principal| ClientConfig {
+            servers: names.iter().filter_map(|name| address(name).parse().ok()).collect(),
+            token: founding.token(&principal).parse().unwrap_or_default(),
+        };
+        let node = |number| {
+            let name = format!("node-{number}");
+            let spec = NodeSpec {
+                name: name.parse().expect("it is a plain name"),
+                address: address(&name),
+                rack: Default::default(),
+                partition: None,
+                capacity: Resources::new(2048, world.number(1..=4)),
+            };
+            (name, Machine::new(world.clone(), history.clone(), spec))
+        };
+        let (nodes, forgets) = ((1..=world.number(1..=3)).map(node).collect::<BTreeMap<_, _>>(), world.chance(30));
+        let settings = ServerSettings {
+            node_expiry: NODE_EXPIRY,
+            max_finished_applications: if forgets { 5 } else { 10_000 },
+            snapshot_after_bytes: world.pick([8, 100, 2000, 100_000]).unwrap_or(100),
+            ..ServerSettings::default()
+        };
+        tracing::info!(servers = servers.len(), nodes = nodes.len(), ?settings, "the cluster");
+        Self {
+            person: credential(Principal::Person { user: "sim".parse().expect("it is a plain name"), is_admin: true }),
+            node_credential: credential(Principal::Node),
+            replicas: Replicas::new(history.clone()),
+            processes: Mutex::default(),
+            world,
+            history,
+            servers,
+            nodes,
+            forgets,
+            settings,
+        }
+    }
+
+    pub fn start_all(&self) {
+        self.servers.keys().chain(self.nodes.keys()).for_each(|name| self.start(name));
+    }
+
+    pub fn process(&self, name: &str) -> Process {
+        self.processes.lock()[name].clone()
+    }
+
+    /// Starts a server or an agent, unless it is running.
+    pub fn start(&self, name: &str) {
+        let mut processes = self.processes.lock();
+        if processes.get(name).is_none_or(|process| !process.is_alive()) {
+            let process = self.world.process(name, name);
+            processes.insert(name.into(), process.clone());
+            match self.servers.get(name) {
+                Some((identity, disk)) => self.run_server(process, identity.clone(), disk.clone()),
+                None => self.run_agent(process, self.nodes[name].clone()),
+            }
+        }
+    }
+
+    fn run_server(&self, process: Process, identity: Identity, disk: Disk) {
+        let (host, settings, replicas, history) =
+            (process.host(), self.settings, self.replicas.clone(), self.history.clone());
+        process.host().detach(async move {
+            let failure = async {
+                let listener = host.listen(&address(process.name())).await?;
+                let server = Arc::new(Server::start(host, identity, disk.mount(&process), listener, settings).await?);
+                replicas.watch(&process, &server);
+                Err::<(), _>(server.failure().await)
+            };
+            let cause = failure.await.err().map(|error| error.to_string()).unwrap_or_default();
+            tracing::warn!(cause, "the server has stopped");
+            if !disk.has_failed() {
+                history.violation(format_args!("{} stopped, though its disk is sound: {cause}", process.name()));
+            }
+            process.kill();
+        });
+    }
+
+    fn run_agent(&self, process: Process, machine: Machine) {
+        let (host, history) = (process.host(), self.history.clone());
+        let connection = Connection::open(host.clone(), &self.node_credential);
+        process.host().detach(async move {
+            let failure = async {
+                let listener = host.listen(&machine.spec.address).await?;
+                let mut agent =
+                    Agent::start(connection, machine.spec.clone(), machine.journal(), Arc::new(machine.clone()))
+                        .await?;
+                let _serving = host.spawn(host.clone().serve(listener, agent.routes()));
+                Err::<(), _>(agent.failure().await)
+            };
+            if let Err(error) = failure.await {
+                history.violation(format_args!("the agent of {} stopped: {error}", process.name()));
+            }
+            process.kill();
+        });
+    }
+
+    /// Every replica must come to the same state, which holds nothing, and no container may be left on any machine.
+    pub async fn check_at_rest(&self, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        loop {
+            let leftover = self
+                .nodes
+                .iter()
+                .find(|(_, machine)| !machine.is_empty())
+                .map(|(name, _)| format!("{name} has containers"));
+            let Some(unrest) = leftover.or_else(|| self.replicas.unrest(self.servers.len())) else { return };
+            if Instant::now() > deadline {
+                return self.history.violation(format_args!("after all the work has ended, {unrest}"));
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+}

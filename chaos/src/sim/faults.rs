@@ -1,0 +1,254 @@
+//! The faults that a seed draws. They overlap, but a machine has one at a time, and each is mended in the end.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hawser_host::Host;
+use hawser_world::{DiskFault, Link};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::cluster::{Cluster, NODE_EXPIRY};
+use crate::Event;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    CrashServer,
+    PowerCutServer,
+    CrashAllServers,
+    PauseServer,
+    PartitionServer,
+    PartitionOneWay,
+    PartitionPair,
+    IsolateServer,
+    DelayMessages,
+    DropMessages,
+    RepeatMessages,
+    ClockJump,
+    SlowDisk,
+    FullDisk,
+    FailingDisk,
+    RestartAgent,
+    PauseAgent,
+    PauseMaster,
+    IsolateNode,
+    PowerCutNode,
+    WipeNode,
+    KillMaster,
+    KillContainer,
+}
+
+use Kind::*;
+
+/// None of these may cost a container.
+const HARMLESS: [Kind; 17] = [
+    CrashServer,
+    CrashServer,
+    PowerCutServer,
+    CrashAllServers,
+    PauseServer,
+    PartitionServer,
+    PartitionOneWay,
+    PartitionPair,
+    DelayMessages,
+    DropMessages,
+    RepeatMessages,
+    ClockJump,
+    SlowDisk,
+    FullDisk,
+    FailingDisk,
+    RestartAgent,
+    PauseMaster,
+];
+const HARMFUL: [Kind; 7] = [IsolateServer, PauseAgent, IsolateNode, PowerCutNode, WipeNode, KillMaster, KillContainer];
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = format!("{self:?}");
+        name.char_indices().try_for_each(|(at, c)| {
+            write!(f, "{}{}", if at > 0 && c.is_uppercase() { "-" } else { "" }, c.to_lowercase())
+        })
+    }
+}
+
+/// Draws faults for `duration`, and returns once the last is mended.
+pub(super) async fn inflict(cluster: &Arc<Cluster>, duration: Duration) {
+    let (world, end) = (&cluster.world, Instant::now() + duration);
+    // Each run leaves out some kinds, so that the rest come often enough to meet each other.
+    let harmful = HARMFUL.into_iter().filter({
+        let has_any = world.chance(60);
+        move |_| has_any
+    });
+    let kinds: Vec<_> = HARMLESS.into_iter().chain(harmful).filter(|_| world.chance(50)).collect();
+    let (busy, mut faults, longest_gap) = (Arc::new(Mutex::new(BTreeSet::new())), Vec::new(), world.number(200..=1500));
+    while Instant::now() < end {
+        let kind = world.pick(kinds.iter().copied()).unwrap_or(CrashServer);
+        let targets = targets(cluster, kind);
+        if targets.iter().all(|target| !busy.lock().contains(target)) {
+            busy.lock().extend(targets.clone());
+            let (cluster, busy) = (cluster.clone(), busy.clone());
+            faults.push(Host::current().spawn(async move {
+                Strike { cluster: &cluster, target: &targets[0] }.deal(kind).await;
+                busy.lock().retain(|name| !targets.contains(name));
+            }));
+        }
+        sleep(world.millis(0..=longest_gap)).await;
+    }
+    for fault in faults {
+        fault.await;
+    }
+}
+
+fn targets(cluster: &Cluster, kind: Kind) -> Vec<String> {
+    let (world, servers) = (&cluster.world, cluster.servers.keys().cloned());
+    let leader = || {
+        let mut latest_first = cluster.history.records().into_iter().rev();
+        latest_first.find_map(|record| if let Event::Leader { name, .. } = record.event { Some(name) } else { None })
+    };
+    Vec::from_iter(match kind {
+        CrashAllServers => return servers.collect(),
+        RestartAgent | PauseAgent | PauseMaster | IsolateNode | PowerCutNode | WipeNode | KillMaster
+        | KillContainer => world.pick(cluster.nodes.keys().cloned()),
+        ClockJump | DelayMessages | DropMessages => world.pick(servers.chain(cluster.nodes.keys().cloned())),
+        _ => world.chance(60).then(leader).flatten().or_else(|| world.pick(servers)),
+    })
+}
+
+struct Strike<'a> {
+    cluster: &'a Cluster,
+    target: &'a str,
+}
+
+impl Strike<'_> {
+    fn everyone_else(&self) -> Vec<&str> {
+        let machines = self.cluster.servers.keys().chain(self.cluster.nodes.keys()).map(String::as_str);
+        machines.chain(["clients"]).filter(|machine| *machine != self.target).collect()
+    }
+
+    fn peers(&self) -> Vec<&str> {
+        self.cluster.servers.keys().map(String::as_str).filter(|machine| *machine != self.target).collect()
+    }
+
+    /// Sets the links from the target to `others`, or back, or both, for a while.
+    async fn with_links(&self, others: &[&str], (outward, inward): (bool, bool), link: Link, meanwhile: impl Future) {
+        let set = |link| {
+            let network = self.cluster.world.network();
+            others.iter().filter(|_| outward).for_each(|other| network.set_link(self.target, other, link));
+            others.iter().filter(|_| inward).for_each(|other| network.set_link(other, self.target, link));
+        };
+        set(link);
+        meanwhile.await;
+        set(Link::Healthy);
+    }
+
+    async fn deal(&self, kind: Kind) {
+        let Self { cluster, target } = *self;
+        let (world, history, process) = (&cluster.world, &cluster.history, cluster.process(target));
+        let can_expire =
+            matches!(kind, PauseServer | CrashAllServers | IsolateServer | PauseAgent | IsolateNode | PowerCutNode);
+        let lasts = match world.number(0..=9) {
+            0..=1 => world.millis(0..=50),
+            2..=3 if can_expire => NODE_EXPIRY + world.millis(0..=2000),
+            _ => world.millis(50..=2500),
+        };
+        let victim = cluster.nodes.get(target).and_then(|machine| machine.pick(kind != KillContainer));
+        if matches!(kind, PauseMaster | KillMaster | KillContainer) && victim.is_none() {
+            return;
+        }
+        history.fault(kind, target, lasts);
+        // A verdict that was reached during the fault may be committed well after it.
+        let aftermath = lasts + NODE_EXPIRY * 2;
+        match kind {
+            // A server that is alone keeps its quorum, and to it the nodes have fallen silent.
+            IsolateServer if cluster.servers.len() == 1 => {
+                cluster.nodes.keys().for_each(|node| history.harm(node, aftermath))
+            }
+            PauseAgent | IsolateNode | PowerCutNode | WipeNode => history.harm(target, aftermath),
+            KillMaster | KillContainer => history.harm(target, Duration::ZERO),
+            _ => {}
+        }
+        let both = (true, true);
+        match kind {
+            CrashServer | RestartAgent => {
+                process.kill();
+                sleep(lasts).await;
+            }
+            CrashAllServers => {
+                cluster.servers.keys().for_each(|server| cluster.process(server).kill());
+                sleep(lasts).await;
+                for server in cluster.servers.keys() {
+                    cluster.start(server);
+                    sleep(world.millis(0..=300)).await;
+                }
+            }
+            // Unlike a crash, it closes no socket and refuses no connection.
+            PowerCutServer | PowerCutNode | WipeNode => {
+                let dark = async {
+                    process.kill();
+                    cluster.nodes.get(target).inspect(|machine| machine.lose_power(kind == WipeNode));
+                    sleep(lasts).await;
+                    world.network().reset_where(|a, b| a == target || b == target);
+                };
+                self.with_links(&self.everyone_else(), both, Link::Cut, dark).await;
+            }
+            PauseServer | PauseAgent | PauseMaster => {
+                let process = victim.filter(|_| kind == PauseMaster).map_or(process, |(_, master)| master);
+                process.set_paused(true);
+                sleep(lasts).await;
+                process.set_paused(false);
+            }
+            PartitionServer => self.with_links(&self.peers(), both, Link::Cut, sleep(lasts)).await,
+            PartitionOneWay => {
+                let outward = world.chance(50);
+                self.with_links(&self.peers(), (outward, !outward), Link::Cut, sleep(lasts)).await;
+            }
+            PartitionPair => {
+                self.with_links(&Vec::from_iter(world.pick(self.peers())), both, Link::Cut, sleep(lasts)).await
+            }
+            IsolateServer | IsolateNode => self.with_links(&self.everyone_else(), both, Link::Cut, sleep(lasts)).await,
+            DelayMessages => {
+                self.with_links(&self.everyone_else(), both, Link::Slow(world.millis(5..=300)), sleep(lasts)).await
+            }
+            DropMessages => {
+                for _ in 0..world.number(1..=8) {
+                    world.network().reset_where(|a, b| (a == target || b == target) && world.chance(50));
+                    sleep(lasts / 8).await;
+                }
+            }
+            // What nodes send is not safe to repeat out of its stream, and TCP never does that.
+            RepeatMessages => {
+                for _ in 0..world.number(1..=5) {
+                    let may_repeat = |process: &str| {
+                        process.starts_with("server")
+                            || process.starts_with("master")
+                            || process == "auditor" && !cluster.forgets
+                    };
+                    drop(tokio::time::timeout(Duration::from_secs(1), world.network().repeat_one(may_repeat)).await);
+                }
+            }
+            ClockJump => {
+                process.shift_clock(world.pick([2 * 365 * 86_400_000, -3_600_000, -2_000_000_000_000]).unwrap_or(0));
+                sleep(lasts).await;
+                process.shift_clock(0);
+            }
+            SlowDisk | FullDisk | FailingDisk => {
+                let disk = &cluster.servers[target].1;
+                disk.set_fault(Some(match kind {
+                    SlowDisk => DiskFault::Slow(world.millis(10..=800)),
+                    FullDisk => DiskFault::Full,
+                    _ => DiskFault::Failing,
+                }));
+                sleep(lasts).await;
+                disk.set_fault(None);
+                // It may have yet to notice.
+                if disk.has_failed() {
+                    process.kill();
+                }
+            }
+            KillMaster | KillContainer => victim.into_iter().for_each(|(id, _)| cluster.nodes[target].kill(id)),
+        }
+        cluster.start(target);
+    }
+}

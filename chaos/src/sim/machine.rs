@@ -1,0 +1,187 @@
+//! A worker's containers and journal, which outlive its agent. A task only lets time pass; a master is the real one.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hawser_api::stored::JournalEntry;
+use hawser_api::token::Permit;
+use hawser_client::job::{JOB_FILE, Job, run_master};
+use hawser_client::{ClientConfig, Connection, Master};
+use hawser_model::{ContainerId, Exit, ExitCode, FileSource, LaunchSpec, MasterSpec, NodeSpec, Program, Resources};
+use hawser_node::{Executor, Journal, MemoryJournal};
+use hawser_world::{Process, World};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Event, History};
+
+#[derive(Clone)]
+struct Container {
+    process: Process,
+    size: Resources,
+    exit: watch::Sender<Option<Exit>>,
+}
+
+impl Container {
+    fn is_running(&self) -> bool {
+        self.exit.borrow().is_none()
+    }
+
+    fn end(&self, code: ExitCode) {
+        self.exit.send_if_modified(|exit| exit.is_none() && exit.replace(Exit::new(code, "")).is_none());
+        self.process.kill();
+    }
+}
+
+/// Clones are handles to the same machine.
+#[derive(Clone)]
+pub(super) struct Machine {
+    pub spec: NodeSpec,
+    world: World,
+    history: History,
+    journal: Arc<Mutex<MemoryJournal>>,
+    containers: Arc<Mutex<BTreeMap<ContainerId, Container>>>,
+}
+
+impl Machine {
+    pub fn new(world: World, history: History, spec: NodeSpec) -> Self {
+        Self { spec, world, history, journal: Arc::default(), containers: Arc::default() }
+    }
+
+    pub fn journal(&self) -> Box<dyn Journal> {
+        Box::new(SlowJournal(self.world.clone(), self.journal.lock().clone()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.containers.lock().is_empty()
+    }
+
+    fn running(&self) -> Vec<(ContainerId, Container)> {
+        self.containers.lock().iter().filter(|(_, it)| it.is_running()).map(|(&id, it)| (id, it.clone())).collect()
+    }
+
+    /// The process of one running master or task.
+    pub fn pick(&self, master: bool) -> Option<(ContainerId, Process)> {
+        self.world.pick(
+            self.running().into_iter().filter(|(id, _)| id.is_master() == master).map(|(id, it)| (id, it.process)),
+        )
+    }
+
+    pub fn kill(&self, id: ContainerId) {
+        let container = self.containers.lock().get(&id).cloned();
+        container.inspect(|container| container.end(ExitCode(137)));
+    }
+
+    /// Every container dies. Their folders were never synced, so some are gone. A wipe takes the journal too.
+    pub fn lose_power(&self, wipes: bool) {
+        self.running().iter().for_each(|(_, container)| container.end(ExitCode::ABORTED));
+        self.containers.lock().retain(|_, _| !wipes && self.world.chance(50));
+        if wipes {
+            *self.journal.lock() = MemoryJournal::default();
+        }
+    }
+}
+
+#[async_trait]
+impl Executor for Machine {
+    async fn adopt(&self) -> io::Result<Vec<(ContainerId, Box<dyn hawser_node::Process>)>> {
+        Ok(self.containers.lock().iter().map(|(&id, container)| (id, Box::new(container.clone()) as _)).collect())
+    }
+
+    async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn hawser_node::Process>> {
+        sleep(self.world.millis(0..=5)).await;
+        let (id, node) = (permit.id, self.spec.name.to_string());
+        let task = launch.environment.get("HAWSER_TASK_INDEX").and_then(|index| index.parse().ok());
+        self.history.add(Event::Started { container: id, node: node.clone(), task });
+        let used = self.running().iter().fold(permit.size.clone(), |used, (_, it)| used.plus(&it.size));
+        if !used.fits_in(&self.spec.capacity) {
+            self.history.violation(format_args!("with {id}, {node} runs {used}, and has only {}", self.spec.capacity));
+        }
+        let process = self.world.process(&node, &format!("master-{}", id.application().number));
+        let container = Container { process: process.clone(), size: permit.size, exit: watch::Sender::new(None) };
+        self.containers.lock().insert(id, container.clone());
+        let running = container.clone();
+        process.host().detach(async move {
+            let result =
+                run(&running.process, launch).await.inspect_err(|error| tracing::warn!(%error, "a master has failed"));
+            running.end(ExitCode(result.is_err().into()));
+        });
+        Ok(Box::new(container))
+    }
+
+    async fn discard(&self, containers: Vec<ContainerId>) -> io::Result<()> {
+        sleep(self.world.millis(0..=5)).await;
+        for id in containers {
+            if self.containers.lock().remove(&id).is_some_and(|container| container.is_running()) {
+                self.history.violation(format_args!("{id} was orphaned: its agent forgot it while it ran"));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn run(process: &Process, launch: LaunchSpec) -> anyhow::Result<()> {
+    if launch.program == Program::Named {
+        let lasts = Duration::from_millis(std::str::from_utf8(&launch.arguments[1])?.parse()?);
+        sleep(lasts).await;
+        return Ok(());
+    }
+    let file = |name: &str| match launch.files.iter().find(|file| file.name == name).map(|file| &file.source) {
+        Some(FileSource::Inline(content)) => Ok(content),
+        _ => Err(anyhow::anyhow!("the file {name} is missing")),
+    };
+    let config = ClientConfig::parse(std::str::from_utf8(file(MasterSpec::CONFIG_FILE)?)?)?;
+    let (master, registration) =
+        Master::register(&Connection::open(process.host(), &config), Default::default()).await?;
+    Ok(run_master(Job::decode(file(JOB_FILE)?)?, master, registration).await?)
+}
+
+#[async_trait]
+impl hawser_node::Process for Container {
+    async fn wait(self: Box<Self>, stop: CancellationToken) -> Exit {
+        let mut exit = self.exit.subscribe();
+        let stopping = async {
+            stop.cancelled().await;
+            sleep(self.process.world().millis(0..=200)).await;
+            self.end(ExitCode::KILLED_BY_SERVER);
+        };
+        tokio::select! {
+            biased;
+            _ = exit.wait_for(Option::is_some) => {}
+            () = stopping => {}
+        }
+        self.exit.borrow().clone().expect("it has ended, one way or the other")
+    }
+}
+
+/// A write takes time, and a crash in the middle leaves all of it or none.
+struct SlowJournal(World, MemoryJournal);
+
+impl SlowJournal {
+    async fn slowly(&self, write: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+        sleep(self.0.millis(0..=3)).await;
+        write.await?;
+        sleep(self.0.millis(0..=3)).await;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Journal for SlowJournal {
+    async fn read(&self) -> io::Result<Vec<JournalEntry>> {
+        self.1.read().await
+    }
+
+    async fn append(&self, entry: JournalEntry) -> io::Result<()> {
+        self.slowly(self.1.append(entry)).await
+    }
+
+    async fn replace(&self, entry: JournalEntry) -> io::Result<()> {
+        self.slowly(self.1.replace(entry)).await
+    }
+}

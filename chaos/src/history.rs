@@ -84,6 +84,10 @@ pub enum Event {
         node: String,
         for_ms: u64,
     },
+    /// A node's agent is killed now. A container that it has recorded and not yet spawned can never start.
+    AgentKilled {
+        node: String,
+    },
     Violation {
         what: String,
     },

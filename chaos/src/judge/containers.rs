@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use hawser_model::{ApplicationId, ContainerId, ExitCode};
+use hawser_model::{ApplicationId, AttemptId, ContainerId, ExitCode};
 
 use crate::{Event, Record};
 
@@ -24,6 +24,18 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
         _ => None,
     });
     let harms = Harms(harms.collect());
+    let agent_kills = records.iter().filter_map(|record| match &record.event {
+        Event::AgentKilled { node } => Some((node.as_str(), record.at_ms, record.at_ms + MARK_LAG_MS)),
+        _ => None,
+    });
+    let agent_kills = Harms(agent_kills.collect());
+    let ever_started = records
+        .iter()
+        .filter_map(|it| if let Event::Started { container, .. } = it.event { Some(container) } else { None });
+    let ever_started = BTreeSet::from_iter(ever_started);
+    let may_die = |container: ContainerId, node, from, to| {
+        harms.explain(node, from, to) || (!ever_started.contains(&container) && agent_kills.explain(node, from, to))
+    };
     let mut violations = Vec::new();
     // For each master: when it asked for each container that it still wants, and the last number that it was granted.
     let mut masters: BTreeMap<ApplicationId, (VecDeque<u64>, u64)> = BTreeMap::new();
@@ -52,7 +64,7 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
             Event::Completed { container, exit_code } => match live.remove(container) {
                 None => fail(format!("a master heard of the end of {container} twice, or before its grant")),
                 Some(_) if ExitCode(*exit_code) == ExitCode::SUCCESS || released.remove(container) => {}
-                Some((node, asked)) if harms.explain(Some(node), asked, at_ms) => {}
+                Some((node, asked)) if may_die(*container, Some(node), asked, at_ms) => {}
                 Some((node, _)) => {
                     fail(format!("{container} died with {exit_code}, though nothing was done to {node}"))
                 }
@@ -71,7 +83,9 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
             }
             Event::Submitted { id, began, .. } => drop(submitted.insert(*id, records[began.saturating_sub(1)].at_ms)),
             Event::Read { id, seen: Some(seen), .. } if seen.attempts > 1 => {
-                if submitted.remove(id).is_some_and(|since| !harms.explain(None, since, at_ms)) {
+                let first_master =
+                    ContainerId::new(AttemptId { application: *id, number: 1 }, 0, ContainerId::MASTER_SEQUENCE);
+                if submitted.remove(id).is_some_and(|since| !may_die(first_master, None, since, at_ms)) {
                     fail(format!("{id} lost its master, though nothing was done to any node"));
                 }
             }

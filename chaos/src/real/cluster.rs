@@ -97,9 +97,8 @@ impl RealCluster {
                 let (library, clock) =
                     (faketime_library().context("libfaketime is not installed")?, clock_file(&dev, &name));
                 std::fs::write(&clock, "+0")?;
-                let flags =
-                    ["FAKETIME_DONT_FAKE_MONOTONIC", "FAKETIME_CACHE_DURATION", "FAKETIME_DISABLE_SHM", "NO_FAKE_STAT"]
-                        .map(|flag| (flag, "1".into()));
+                let flags = ["FAKETIME_DONT_FAKE_MONOTONIC", "FAKETIME_CACHE_DURATION", "NO_FAKE_STAT"]
+                    .map(|flag| (flag, "1".into()));
                 dev.environment.insert(
                     name.clone(),
                     [("LD_PRELOAD", library.into()), ("FAKETIME_TIMESTAMP_FILE", clock.into())]
@@ -124,10 +123,25 @@ impl RealCluster {
         let cluster =
             Self { dev, disks, proxies, has_faulty_clocks: setup.faulty_clocks, under_way, client, history, random };
         cluster.dev.up().await?;
+        for site in cluster.dev.layout.sites()? {
+            cluster.restart(&site.name).await?;
+        }
         Ok(cluster)
     }
 
-    /// For signals, restarts and logs.
+    /// Starts a process, unless it is running.
+    pub async fn restart(&self, name: &str) -> hawser_dev::Result<()> {
+        self.dev.start(name).await?;
+        // libfaketime names these after the process, and would leave them behind when that is killed.
+        if let Some(pid) = self.dev.pid(name).await?.filter(|_| self.has_faulty_clocks) {
+            for leftover in ["faketime_shm", "sem.faketime_sem"] {
+                drop(std::fs::remove_file(format!("/dev/shm/{leftover}_{pid}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// For signals and logs.
     pub fn dev(&self) -> &DevCluster {
         &self.dev
     }

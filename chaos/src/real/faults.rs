@@ -16,6 +16,7 @@ use super::FaultKind::{self, *};
 use super::RealCluster;
 use super::cluster::{NODE_EXPIRY, clock_file};
 use super::proxy::Rule;
+use crate::Event;
 
 /// How long the cluster may take to have a leader again once a fault is mended.
 const RECOVERY: Duration = Duration::from_secs(30);
@@ -84,6 +85,7 @@ impl RealCluster {
             KillAgent | FreezeNode | IsolateNode if fault.lasts > NODE_EXPIRY / 2 => {
                 self.history().harm(target, fault.lasts + AFTERMATH)
             }
+            KillAgent => self.history().add(Event::AgentKilled { node: target.into() }),
             KillMaster | KillContainer => self.history().harm(target, Duration::from_millis(500)),
             _ => {}
         }
@@ -180,7 +182,7 @@ impl RealCluster {
                 | KillContainer
         ) {
             for name in stopped {
-                if let Err(error) = dev.start(&name).await {
+                if let Err(error) = self.restart(&name).await {
                     self.history().violation(format_args!("after {}, {error}", fault.kind));
                 }
             }
@@ -209,7 +211,7 @@ impl RealCluster {
         fs::create_dir(&kept)?;
         copy_into(&data, &kept)?;
         if wipes { empty(&data) } else { self.damage(&data) }?;
-        let refusal = match timeout(Duration::from_secs(10), self.dev().start(server)).await {
+        let refusal = match timeout(Duration::from_secs(10), self.restart(server)).await {
             // It listens before it has read its snapshot and its log.
             Ok(Ok(())) if self.comes_to_answer(server).await? => None,
             Ok(Ok(()) | Err(Error::Exited { .. })) => Some(self.last_words(server)),

@@ -133,14 +133,11 @@ impl Strike<'_> {
 
     /// Sets the links from the target to `others`, or back, or both, for a while.
     async fn with_links(&self, others: &[&str], (outward, inward): (bool, bool), link: Link, meanwhile: impl Future) {
-        let set = |link| {
-            let network = self.cluster.world.network();
-            others.iter().filter(|_| outward).for_each(|other| network.set_link(self.target, other, link));
-            others.iter().filter(|_| inward).for_each(|other| network.set_link(other, self.target, link));
-        };
-        set(link);
+        let outward = others.iter().filter(|_| outward).map(|&other| (self.target, other));
+        let links = Vec::from_iter(outward.chain(others.iter().filter(|_| inward).map(|&other| (other, self.target))));
+        links.iter().for_each(|(from, to)| self.cluster.world.network().impose(from, to, link));
         meanwhile.await;
-        set(Link::Healthy);
+        links.iter().for_each(|(from, to)| self.cluster.world.network().lift(from, to, link));
     }
 
     async fn deal(&self, kind: Kind) {
@@ -166,6 +163,7 @@ impl Strike<'_> {
                 cluster.nodes.keys().for_each(|node| history.harm(node, aftermath))
             }
             PauseAgent | IsolateNode | PowerCutNode | WipeNode => history.harm(target, aftermath),
+            RestartAgent => history.add(Event::AgentKilled { node: target.into() }),
             KillMaster | KillContainer => history.harm(target, Duration::ZERO),
             _ => {}
         }

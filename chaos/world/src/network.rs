@@ -20,17 +20,17 @@ const SYN_RETRY: Duration = Duration::from_millis(200);
 /// How many closed connections are kept to be repeated.
 const REMEMBERED: usize = 64;
 
-/// How what one machine sends reaches another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// How what one machine sends reaches another, from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
     #[default]
     Healthy,
     /// Each write takes up to this long.
     Slow(Duration),
-    /// Nothing arrives until it is mended, and then everything does, however late.
-    Cut,
     /// As by a firewall: new connections are refused.
     Refusing,
+    /// Nothing arrives until it is mended, and then everything does, however late.
+    Cut,
 }
 
 /// What a process sent on one connection.
@@ -44,8 +44,8 @@ pub(crate) struct Recording {
 #[derive(Default)]
 pub(crate) struct State {
     listeners: BTreeMap<String, mpsc::UnboundedSender<End>>,
-    /// Only those that are not healthy.
-    links: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Link>>,
+    /// The faults in force on each link.
+    links: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Vec<Link>>>,
     connections: Vec<Weak<Mutex<Connection>>>,
     recordings: VecDeque<Arc<Mutex<Recording>>>,
 }
@@ -57,13 +57,23 @@ impl Network<'_> {
         self.0.0.network.lock()
     }
 
+    /// The worst of the faults in force.
     pub fn link(&self, from: &str, to: &str) -> Link {
-        self.state().links.get(from).and_then(|links| links.get(to)).copied().unwrap_or_default()
+        self.state().links.get(from).and_then(|links| links.get(to)?.iter().max()).copied().unwrap_or_default()
     }
 
-    /// Sets one direction only.
-    pub fn set_link(&self, from: &str, to: &str, link: Link) {
-        self.state().links.entry(from.into()).or_default().insert(to.into(), link);
+    /// Adds a fault, in one direction only.
+    pub fn impose(&self, from: &str, to: &str, fault: Link) {
+        self.state().links.entry(from.into()).or_default().entry(to.into()).or_default().push(fault);
+    }
+
+    /// Takes away one fault that was imposed, and leaves any others.
+    pub fn lift(&self, from: &str, to: &str, fault: Link) {
+        if let Some(faults) = self.state().links.get_mut(from).and_then(|links| links.get_mut(to))
+            && let Some(position) = faults.iter().position(|it| *it == fault)
+        {
+            faults.remove(position);
+        }
         self.connections().iter().for_each(|connection| connection.lock().wake());
     }
 

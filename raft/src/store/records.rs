@@ -5,6 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -17,6 +19,8 @@ const RECORDS_PER_LEAF: usize = 8;
 const CACHE_BYTES: usize = 2 << 20;
 /// zstd's fast mode: compression is on the path of every commit.
 const COMPRESSION_LEVEL: i32 = -5;
+/// Five seconds in all, for one record.
+const STUCK_AFTER_WAITS: u32 = 50;
 /// It sorts last, and so shares a leaf with the newest entries of the log.
 const SYNCS: &[u8] = b"~syncs";
 
@@ -31,7 +35,7 @@ impl Records {
             .flush_every_ms(None)
             .cache_capacity_bytes(CACHE_BYTES)
             .zstd_compression_level(COMPRESSION_LEVEL);
-        config.open().map(Self)
+        config.open().map(Self).map_err(plain)
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
@@ -56,13 +60,37 @@ impl Records {
     pub fn sync(&self, tally: &mut Tally) -> io::Result<()> {
         tally.syncs += 1;
         self.apply([Change::Put(SYNCS.into(), tally.syncs.to_le_bytes().to_vec().into())])?;
-        self.0.flush()?;
+        self.0.flush().map_err(plain)?;
         tally.file.write_all_at(&seal(SYNCS, &tally.syncs.to_le_bytes()), 0)
     }
 
-    /// Reads every record, so that damage is found now and not by a leader. Refuses records that have gone back in time.
+    /// So that damage is found now, and not by a leader. It is done on a thread that can be left behind, since sled
+    /// searches for ever in a tree whose pages no longer fit together.
+    fn read_all(&self) -> io::Result<()> {
+        let (records, (progress, steps)) = (self.clone(), mpsc::sync_channel(1024));
+        let reader = std::thread::spawn(move || {
+            records.0.iter().try_for_each(|record| {
+                let _ = progress.send(());
+                record.and_then(|(key, sealed)| unseal(&key, &sealed).map(drop))
+            })
+        });
+        // In short waits, so that being frozen meanwhile counts as only one.
+        let mut waits = 0;
+        while waits < STUCK_AFTER_WAITS {
+            match steps.recv_timeout(Duration::from_millis(100)) {
+                Ok(()) => waits = 0,
+                Err(RecvTimeoutError::Timeout) => waits += 1,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return reader.join().map_err(|_| damaged("it cannot be read"))?.map_err(plain);
+                }
+            }
+        }
+        Err(damaged("its pages do not fit together"))
+    }
+
+    /// Refuses records that are damaged, or have gone back in time.
     pub fn check_against(&self, tally_file: &Path) -> io::Result<Tally> {
-        self.0.iter().try_for_each(|record| record.and_then(|(key, sealed)| unseal(&key, &sealed).map(drop)))?;
+        self.read_all()?;
         let count = |bytes: Option<Bytes>| bytes.and_then(|it| it[..].try_into().ok()).map_or(0, u64::from_le_bytes);
         let file = File::options().create(true).truncate(false).write(true).open(tally_file)?;
         let (syncs, at_least) = (count(self.get(SYNCS)?), count(unseal(SYNCS, &std::fs::read(tally_file)?).ok()));
@@ -81,6 +109,11 @@ impl Records {
 pub(super) struct Tally {
     file: File,
     syncs: u64,
+}
+
+/// sled puts its own source files and lines before each cause.
+fn plain(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string().rsplit(" -> ").next().unwrap_or_default())
 }
 
 fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {

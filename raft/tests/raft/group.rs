@@ -112,8 +112,8 @@ impl Group {
     }
 
     pub fn set_links(&self, a: usize, b: usize, link: Link) {
-        self.world.network().set_link(&machine(a), &machine(b), link);
-        self.world.network().set_link(&machine(b), &machine(a), link);
+        self.world.network().impose(&machine(a), &machine(b), link);
+        self.world.network().impose(&machine(b), &machine(a), link);
     }
 
     /// The server that says that it leads in the latest term.

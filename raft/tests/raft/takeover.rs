@@ -32,7 +32,7 @@ fn for_each_follower<const LAGGARD: usize>() {
     tell(3, |mut group| async move {
         let ((_, leader), followers) = (group.leader().unwrap(), group.followers());
         let laggard = followers[LAGGARD];
-        group.world.network().set_link(&machine(leader), &machine(laggard), Link::Cut);
+        group.world.network().impose(&machine(leader), &machine(laggard), Link::Cut);
         group.write("unseen").await;
         group.kill(leader);
         group.world.network().reset_where(|a, b| a == machine(leader) || b == machine(leader));
@@ -50,7 +50,7 @@ fn one_follower_that_is_refused_deposes_nobody() {
         let before = group.leader().unwrap();
         for follower in group.followers() {
             let (leader, follower) = (machine(before.1), machine(follower));
-            group.world.network().set_link(&follower, &leader, Link::Refusing);
+            group.world.network().impose(&follower, &leader, Link::Refusing);
             group.world.network().reset_where(|from, to| (from, to) == (&follower, &leader));
             sleep(Duration::from_secs(3)).await;
             group.world.network().mend_all();

@@ -75,10 +75,12 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
                 }
                 let before =
                     task.and_then(|task| last_runs.insert((container.application(), task), (container, node, at_ms)));
-                if let Some((earlier, node, since)) = before
+                // The one that was given up may start last, on a node that was frozen and has yet to hear.
+                if let Some((other, its_node, since)) = before
+                    && let node = if other < container { its_node } else { node }
                     && !harms.explain(Some(node), since.saturating_sub(MARK_LAG_MS), at_ms)
                 {
-                    fail(format!("one task ran in both {earlier} and {container}, though nothing was done to {node}"));
+                    fail(format!("one task ran in both {other} and {container}, though nothing was done to {node}"));
                 }
             }
             Event::Submitted { id, began, .. } => drop(submitted.insert(*id, records[began.saturating_sub(1)].at_ms)),

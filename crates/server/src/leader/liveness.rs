@@ -154,3 +154,39 @@ impl Liveness {
         (before > floor).then(|| ExpireGrants { before }.into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hawser_model::{NodeSpec, Resources, UnixMs};
+    use hawser_state::Facts;
+    use hawser_state::command::Join;
+
+    use super::*;
+
+    /// Sweeps a cluster of 30 nodes for twice their expiry, while all but the first `silent` keep beating. The leader
+    /// itself sleeps for `stall` after each sweep. Gives the most nodes that one sweep declared lost.
+    fn lost(silent: u32, stall: Duration) -> usize {
+        let mut cluster = Cluster::new(Facts::new(Default::default(), Default::default()));
+        for store in 0..30 {
+            let (name, capacity) = (format!("n{store}").parse().unwrap(), Resources::new(1, 1));
+            let spec = NodeSpec { name, address: "n:1".into(), rack: Default::default(), partition: None, capacity };
+            cluster
+                .apply(UnixMs(0), Join { spec, store, replaces: Default::default() }.into(), &mut Vec::new())
+                .unwrap();
+        }
+        let (settings, start) = (ServerSettings::default(), Instant::now());
+        let mut liveness = Liveness::new(settings, &cluster, start);
+        let times = (0..).map(|sweep| start + (SWEEP_EVERY + stall) * sweep);
+        let sweeps = times.take_while(|&now| now - start < settings.node_expiry * 2).map(|now| {
+            (silent..30).for_each(|node| _ = liveness.heard_node(NodeId(node), now));
+            liveness.sweep(&cluster, now).len()
+        });
+        sweeps.max().unwrap()
+    }
+
+    #[test]
+    fn silent_nodes_are_lost_unless_they_are_over_a_third_or_the_leader_was_not_listening() {
+        assert_eq!([0, 10, 11].map(|silent| lost(silent, Duration::ZERO)), [0, 10, 0]);
+        assert_eq!(lost(1, ServerSettings::default().node_expiry), 0);
+    }
+}

@@ -17,7 +17,6 @@ use crate::types::{Entry, LogId, Types, Vote, weight};
 use crate::wire::{damaged, pb, required};
 
 const ENTRY_PREFIX: u8 = b'l';
-// These sort just after the entries, and so share a leaf with the newest.
 const PURGED: &[u8] = b"m-purged";
 const VOTE: &[u8] = b"m-vote";
 /// What one message to a follower carries, past its first entry. A heartbeat may have to wait behind it.

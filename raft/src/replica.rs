@@ -211,11 +211,10 @@ impl Replica {
 async fn open_first_term(raft: Raft, view: watch::Receiver<View>) {
     for _ in 0..50 {
         tokio::time::sleep(Duration::from_millis(10)).await;
-        let (term, first) = {
-            let view = view.borrow();
-            (view.term, view.seats.first().map(|seat| seat.id))
-        };
-        if term != Term(0) || first != Some(*raft.node_id()) || raft.trigger().elect(true).await.is_err() {
+        let is_first = view.borrow().seats.first().is_some_and(|seat| seat.id == *raft.node_id());
+        // Asked of the core, since the view lags while a vote is synced, and a second call would undo the first.
+        let is_new = raft.with_raft_state(|state| state.vote_ref().leader_id.term == 0).await.unwrap_or(false);
+        if !is_first || !is_new || raft.trigger().elect(true).await.is_err() {
             return;
         }
     }

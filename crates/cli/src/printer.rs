@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use hawser_client::Output;
 use hawser_model::{ApplicationReport, ContainerId};
 use indicatif::ProgressBar;
-use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
 /// A longer line is printed in parts, so that memory stays bounded.
@@ -122,14 +121,19 @@ impl Lines {
             _ if bytes.is_empty() => return Ok(()),
             Style::Raw | Style::Lines => bytes,
             Style::Prefixed => {
-                lines.flat_map(|line| [format!("{} ", log.0).as_bytes(), line, b"\n"].concat()).collect()
+                let prefix = format!("{} ", log.0);
+                Vec::from_iter(lines.flat_map(|line| [prefix.as_bytes(), line, b"\n"])).concat()
             }
             Style::Json => {
-                let (container, stream) = (log.0.to_string(), format!("{:?}", log.1).to_lowercase());
-                let objects = lines.map(
-                    |line| json!({"container": container, "stream": stream, "text": String::from_utf8_lossy(line)}),
-                );
-                objects.flat_map(|object| format!("{object}\n").into_bytes()).collect()
+                let stream = format!("{:?}", log.1).to_lowercase();
+                let (opening, mut objects) =
+                    (format!(r#"{{"container":"{}","stream":"{stream}","text":"#, log.0), Vec::new());
+                for line in lines {
+                    objects.extend(opening.as_bytes());
+                    serde_json::to_writer(&mut objects, &String::from_utf8_lossy(line))?;
+                    objects.extend(b"}\n");
+                }
+                objects
             }
         };
         let target = (self.route)(log.1);

@@ -50,8 +50,7 @@ fn flush_until_closed(records: &Records, mut tally: Tally, queue: &mpsc::Receive
     let mut health: io::Result<()> = Ok(());
     while let Ok(first) = queue.recv() {
         let (changes, waiting): (Vec<_>, Vec<_>) = std::iter::once(first).chain(queue.try_iter()).unzip();
-        health =
-            health.and_then(|()| records.apply(changes.into_iter().flatten())).and_then(|()| records.sync(&mut tally));
+        health = health.and_then(|()| records.commit(changes.into_iter().flatten().collect(), &mut tally));
         for flushed in waiting {
             flushed(health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())));
         }
@@ -78,7 +77,7 @@ impl Store for DiskStore {
     }
 
     fn write(&self, changes: Vec<Change>) -> io::Result<()> {
-        self.records.lock().apply(changes)
+        self.records.lock().write(changes)
     }
 
     fn commit(&self, changes: Vec<Change>, flushed: Flushed) {

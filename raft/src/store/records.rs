@@ -21,8 +21,8 @@ const CACHE_BYTES: usize = 2 << 20;
 const COMPRESSION_LEVEL: i32 = -5;
 /// Five seconds in all, for one record.
 const STUCK_AFTER_WAITS: u32 = 50;
-/// It sorts last, and so shares a leaf with the newest entries of the log.
-const SYNCS: &[u8] = b"~syncs";
+/// Carries the number of a sync that removes records, since one of those may have carried the last.
+const LAST_REMOVAL: &[u8] = b"~";
 
 /// A handle for one thread at a time.
 #[derive(Clone)]
@@ -39,39 +39,51 @@ impl Records {
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        self.0.get(key)?.map(|sealed| unseal(key, &sealed)).transpose()
+        self.0.get(key)?.map(|sealed| Ok(Bytes::copy_from_slice(unseal(key, &sealed)?.0))).transpose()
     }
 
     pub fn scan(&self, keys: Range<&[u8]>, limit: usize) -> io::Result<Vec<(Vec<u8>, Bytes)>> {
-        let records = self.0.range(keys).take(limit);
-        records.map(|record| record.and_then(|(key, sealed)| Ok((key.to_vec(), unseal(&key, &sealed)?)))).collect()
+        let records = self.0.range(keys).take(limit).map(|record| {
+            let (key, sealed) = record?;
+            Ok((key.to_vec(), Bytes::copy_from_slice(unseal(&key, &sealed)?.0)))
+        });
+        records.collect()
+    }
+
+    pub fn write(&self, changes: Vec<Change>) -> io::Result<()> {
+        self.apply(changes, 0)
+    }
+
+    /// Makes the changes, and syncs them with every earlier write.
+    pub fn commit(&self, mut changes: Vec<Change>, tally: &mut Tally) -> io::Result<()> {
+        if changes.iter().any(|change| matches!(change, Change::Remove(_))) {
+            changes.push(Change::Put(LAST_REMOVAL.into(), Bytes::new()));
+        }
+        tally.syncs += u64::from(!changes.is_empty());
+        self.apply(changes, tally.syncs)?;
+        self.0.flush().map_err(plain)?;
+        tally.file.write_all_at(&seal(&[], &[], tally.syncs), 0)
     }
 
     /// One at a time, because sled never frees a leaf that a batch has emptied, and the store would grow for ever.
     /// They still reach the disk together, as sled writes nothing until it is told to sync.
-    pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> io::Result<()> {
+    fn apply(&self, changes: Vec<Change>, sync: u64) -> io::Result<()> {
         changes.into_iter().try_for_each(|change| match change {
-            Change::Put(key, value) => self.0.insert(&key, seal(&key, &value)).map(drop),
+            Change::Put(key, value) => self.0.insert(&key, seal(&key, &value, sync)).map(drop),
             Change::Remove(key) => self.0.remove(key).map(drop),
         })
     }
 
-    /// Syncs everything, and with it how many syncs there have been.
-    pub fn sync(&self, tally: &mut Tally) -> io::Result<()> {
-        tally.syncs += 1;
-        self.apply([Change::Put(SYNCS.into(), tally.syncs.to_le_bytes().to_vec().into())])?;
-        self.0.flush().map_err(plain)?;
-        tally.file.write_all_at(&seal(SYNCS, &tally.syncs.to_le_bytes()), 0)
-    }
-
-    /// So that damage is found now, and not by a leader. It is done on a thread that can be left behind, since sled
-    /// searches for ever in a tree whose pages no longer fit together.
-    fn read_all(&self) -> io::Result<()> {
+    /// Gives the latest sync that any record was part of.
+    ///
+    /// It reads them all, so that damage is found now and not by a leader. That is done on a thread that can be left
+    /// behind, since sled searches for ever in a tree whose pages no longer fit together.
+    fn read_all(&self) -> io::Result<u64> {
         let (records, (progress, steps)) = (self.clone(), mpsc::sync_channel(1024));
         let reader = std::thread::spawn(move || {
-            records.0.iter().try_for_each(|record| {
+            records.0.iter().try_fold(0, |latest, record| {
                 let _ = progress.send(());
-                record.and_then(|(key, sealed)| unseal(&key, &sealed).map(drop))
+                record.and_then(|(key, sealed)| Ok(unseal(&key, &sealed)?.1.max(latest)))
             })
         });
         // In short waits, so that being frozen meanwhile counts as only one.
@@ -90,10 +102,9 @@ impl Records {
 
     /// Refuses records that are damaged, or have gone back in time.
     pub fn check_against(&self, tally_file: &Path) -> io::Result<Tally> {
-        self.read_all()?;
-        let count = |bytes: Option<Bytes>| bytes.and_then(|it| it[..].try_into().ok()).map_or(0, u64::from_le_bytes);
         let file = File::options().create(true).truncate(false).write(true).open(tally_file)?;
-        let (syncs, at_least) = (count(self.get(SYNCS)?), count(unseal(SYNCS, &std::fs::read(tally_file)?).ok()));
+        let (syncs, at_least) =
+            (self.read_all()?, unseal(&[], &std::fs::read(tally_file)?).map_or(0, |(_, syncs)| syncs));
         if syncs < at_least {
             return Err(damaged(format_args!("it has lost its last {} syncs", at_least - syncs)));
         }
@@ -104,8 +115,8 @@ impl Records {
 /// A count of syncs, kept outside sled.
 ///
 /// sled reads its own log up to the first frame that is damaged and says nothing, which would leave a voter that has
-/// forgotten what it promised. The count is written after each sync and never synced itself, so it costs next to
-/// nothing, and can only lag.
+/// forgotten what it promised. Each record carries the number of its sync, to compare with this. The count is written
+/// after each sync and never synced itself, so it costs next to nothing, and can only lag.
 pub(super) struct Tally {
     file: File,
     syncs: u64,
@@ -116,20 +127,23 @@ fn plain(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), error.to_string().rsplit(" -> ").next().unwrap_or_default())
 }
 
-fn seal(key: &[u8], value: &[u8]) -> Vec<u8> {
-    [value, &checksum(key, value)].concat()
+/// The value, the number of its sync, and a checksum that covers the key too.
+fn seal(key: &[u8], value: &[u8], sync: u64) -> Vec<u8> {
+    let mut sealed = [value, &sync.to_le_bytes()].concat();
+    sealed.extend(checksum(key, &sealed));
+    sealed
 }
 
-fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+fn unseal<'a>(key: &[u8], sealed: &'a [u8]) -> io::Result<(&'a [u8], u64)> {
+    let body = sealed.split_last_chunk().filter(|(body, stored)| **stored == checksum(key, body));
+    let parts =
+        body.and_then(|(body, _)| body.split_last_chunk()).map(|(value, sync)| (value, u64::from_le_bytes(*sync)));
+    parts.ok_or_else(|| damaged(format_args!("the record {} fails its checksum", key.escape_ascii())))
+}
+
+fn checksum(key: &[u8], body: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(key);
-    hasher.update(value);
+    hasher.update(body);
     hasher.finalize().to_le_bytes()
-}
-
-fn unseal(key: &[u8], sealed: &[u8]) -> io::Result<Bytes> {
-    match sealed.split_last_chunk() {
-        Some((value, stored)) if *stored == checksum(key, value) => Ok(Bytes::copy_from_slice(value)),
-        _ => Err(damaged(format_args!("the record {} fails its checksum", key.escape_ascii()))),
-    }
 }

@@ -1,10 +1,11 @@
 //! The store on a real disk.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use hawser_host::Host;
 use hawser_raft::storage::{Applier, Log, Types};
-use hawser_raft::{Chunk, DiskStore, Member, ServerId, Store};
+use hawser_raft::{Change, Chunk, DiskStore, Member, ServerId, Store};
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use tempfile::TempDir;
@@ -49,4 +50,25 @@ async fn a_snapshot_with_any_byte_changed_or_missing_is_refused() {
         assert!(open(&changed).is_err(), "byte {at} changed");
         assert!(open(&whole[..at]).is_err(), "cut at {at}");
     }
+}
+
+#[test]
+fn a_store_that_has_gone_back_in_time_is_refused_and_one_that_only_lost_its_newest_record_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let commit = |change: Change| {
+        let (flushed, result) = std::sync::mpsc::channel();
+        DiskStore::open(folder.path())?.commit(vec![change], Box::new(move |result| flushed.send(result).unwrap()));
+        result.recv().unwrap()
+    };
+    let copy = |from: &str, to: &str| {
+        assert!(Command::new("cp").args(["-rT", from, to]).current_dir(&folder).status().unwrap().success())
+    };
+    commit(Change::Put("a".into(), "1".into())).unwrap();
+    copy("records", "earlier");
+    commit(Change::Put("b".into(), "2".into())).unwrap();
+    commit(Change::Remove("b".into())).unwrap();
+    commit(Change::Put("c".into(), "3".into())).unwrap();
+    std::fs::remove_dir_all(folder.path().join("records")).unwrap();
+    copy("earlier", "records");
+    assert_eq!(commit(Change::Remove("a".into())).unwrap_err().to_string(), "it has lost its last 3 syncs");
 }

@@ -119,6 +119,13 @@ async fn a_detached_job_can_be_found_followed_and_read_afterwards() {
     let task = cluster.hawser(&["app", "status", id, "--json"]).await.json()["containers"][1].clone();
     assert_eq!((&task["state"], &task["exit_code"]), (&json!("COMPLETE"), &json!(0)));
     assert_eq!(cluster.hawser(&["logs", task["id"].as_str().unwrap(), "--tail", "1"]).await.ok(), "two\n");
+    let container = task["id"].as_str().unwrap();
+    assert_eq!(
+        cluster.hawser(&["logs", container, "--prefix"]).await.ok(),
+        format!("{container} one\n{container} two\n")
+    );
+    let last = cluster.hawser(&["logs", container, "--tail", "1", "--json"]).await.json();
+    assert_eq!(last, json!({"container": container, "stream": "stdout", "text": "two"}));
     assert_eq!(cluster.hawser(&["logs", id, "--stderr"]).await.ok(), "oops\noops\n");
     assert!(cluster.hawser(&["logs", id, "--master"]).await.ok().contains("registered"));
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hawser_client::{Client, ClientConfig};
-use hawser_config::Setting;
+use hawser_config::{ServerConfig, Setting};
 use hawser_dev::{ClusterSpec, DevCluster, Kind, Lifetime};
 use hawser_host::Host;
 use hawser_model::ContainerId;
@@ -23,8 +23,6 @@ use super::disk::FaultyDisk;
 use super::marks::VCORES_PER_NODE;
 use super::proxy::Proxies;
 use crate::History;
-
-pub(super) const NODE_EXPIRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -50,6 +48,7 @@ pub struct RealCluster {
     pub(super) disks: BTreeMap<String, FaultyDisk>,
     pub(super) proxies: Proxies,
     pub(super) has_faulty_clocks: bool,
+    pub(super) node_expiry: Duration,
     /// How many faults are not yet mended.
     pub(super) under_way: AtomicUsize,
     client: Client,
@@ -74,11 +73,8 @@ impl RealCluster {
         // Addresses of its own, so that nothing else takes a port while its server is down.
         let [a, b] = Host::system().random();
         let (front, back) = (Ipv4Addr::new(127, 1 + a % 250, b, 1), Ipv4Addr::new(127, 1 + a % 250, b, 2));
-        let own = [
-            format!("node-expiry={}s", NODE_EXPIRY.as_secs()),
-            format!("vcores={VCORES_PER_NODE}"),
-            "max-finished-applications=1000000".into(),
-        ];
+        let own =
+            ["node-expiry=10s".into(), format!("vcores={VCORES_PER_NODE}"), "max-finished-applications=1000000".into()];
         let settings =
             own.iter().map(|it| it.parse()).chain(setup.settings.iter().cloned().map(Ok)).collect::<Result<_, _>>()?;
         dev.create(&ClusterSpec {
@@ -119,9 +115,19 @@ impl RealCluster {
             }
         }
         let (client, random) = (dev.client()?, Mutex::new(SeedableRng::seed_from_u64(!setup.seed)));
+        let node_expiry = ServerConfig::read(&dev.layout.config("server-1"))?.settings.node_expiry;
         let (history, under_way) = (History::begin(), AtomicUsize::new(0));
-        let cluster =
-            Self { dev, disks, proxies, has_faulty_clocks: setup.faulty_clocks, under_way, client, history, random };
+        let cluster = Self {
+            dev,
+            disks,
+            proxies,
+            has_faulty_clocks: setup.faulty_clocks,
+            node_expiry,
+            under_way,
+            client,
+            history,
+            random,
+        };
         cluster.dev.up().await?;
         for site in cluster.dev.layout.sites()? {
             cluster.restart(&site.name).await?;

@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 use super::FaultKind::{self, *};
 use super::RealCluster;
-use super::cluster::{NODE_EXPIRY, clock_file};
+use super::cluster::clock_file;
 use super::proxy::Rule;
 use crate::Event;
 
@@ -82,7 +82,7 @@ impl RealCluster {
         };
         match fault.kind {
             KillNode | WipeNode => self.history().harm(target, fault.lasts + AFTERMATH),
-            KillAgent | FreezeNode | IsolateNode if fault.lasts > NODE_EXPIRY / 2 => {
+            KillAgent | FreezeNode | IsolateNode if fault.lasts > self.node_expiry / 2 => {
                 self.history().harm(target, fault.lasts + AFTERMATH)
             }
             KillAgent => self.history().add(Event::AgentKilled { node: target.into() }),

@@ -101,7 +101,7 @@ async fn draw_faults(cluster: &RealCluster, scenario: &Scenario, kinds: &[FaultK
             let outlasts_the_node =
                 matches!(kind, FaultKind::FreezeNode | FaultKind::IsolateNode) && random.random_ratio(1, 8);
             let lasts = Duration::from_millis(random.random_range(0..=2000))
-                + cluster::NODE_EXPIRY * u32::from(outlasts_the_node);
+                + cluster.node_expiry * u32::from(outlasts_the_node);
             cluster.check_all_run().await?;
             cluster.inflict(&Fault { kind, target: None, lasts }, sleep(lasts)).await?;
         }

@@ -162,6 +162,7 @@ impl Strike<'_> {
             IsolateServer if cluster.servers.len() == 1 => {
                 cluster.nodes.keys().for_each(|node| history.harm(node, aftermath))
             }
+            PauseAgent | IsolateNode if lasts < NODE_EXPIRY / 5 => {}
             PauseAgent | IsolateNode | PowerCutNode | WipeNode => history.harm(target, aftermath),
             RestartAgent => history.add(Event::AgentKilled { node: target.into() }),
             KillMaster | KillContainer => history.harm(target, Duration::ZERO),

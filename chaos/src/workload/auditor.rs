@@ -84,7 +84,7 @@ impl Actor {
             master.release(container.id);
         }
         (!is_probe && (!releases || self.chance(50))).then(|| {
-            let launch = self.task();
+            let launch = self.task(releases);
             let [first, second] = [(); 2].map(|()| master.launcher().start(container, &launch));
             let again_in = self.chance(40).then(|| Duration::from_millis(self.number(0..=3000)));
             master.host().spawn(async move {

@@ -153,7 +153,11 @@ impl Actor {
         self.number(0..=99) < percent
     }
 
-    fn task(&self) -> LaunchSpec {
+    /// One that is to be stopped never ends by itself, so that it is found if it is orphaned.
+    fn task(&self, will_be_stopped: bool) -> LaunchSpec {
+        if will_be_stopped {
+            return (self.shared.plan.task)(Duration::from_secs(86_400));
+        }
         (self.shared.plan.task)(Duration::from_millis(self.number(0..=if self.chance(20) { 3000 } else { 400 })))
     }
 

@@ -62,10 +62,15 @@ impl Actor {
     /// Jobs of the built-in master, one after another. Each must succeed, unless it is killed.
     pub async fn run_jobs(self) -> Result<()> {
         while self.rest().await {
-            let job =
-                Job { count: self.number(1..=6) as u32, retries: 100, shape: task_size().into(), launch: self.task() };
+            let kills = self.chance(15);
+            let job = Job {
+                count: self.number(1..=6) as u32,
+                retries: 100,
+                shape: task_size().into(),
+                launch: self.task(kills),
+            };
             let id = self.submit("job", job.submission()?).await?.id;
-            if self.chance(15) {
+            if kills {
                 self.rest().await;
                 self.kill(id).await?;
             }

@@ -49,6 +49,8 @@ pub struct Delivery {
     /// What is free in the cluster.
     pub headroom: Resources,
     pub running_nodes: u32,
+    /// Its first ask fits no running node but those that it has blacklisted.
+    pub blacklist_bars_all: bool,
 }
 
 /// Where a master begins, and what earlier masters left it.

@@ -1,10 +1,10 @@
 //! The state as people are shown it.
 
 use hawser_model::{
-    ApplicationReport, AskKey, ContainerId, ContainerReport, ContainerState, FinalStatus, NodeId, NodeName,
+    ApplicationReport, AskKey, ContainerId, ContainerReport, ContainerState, FinalStatus, NodeId, NodeName, NodeState,
 };
 
-use crate::{Application, Cluster, Phase, Record};
+use crate::{Application, Attempt, Cluster, Phase, Record};
 
 impl Application {
     /// Leaves out what only the leader knows: progress, and the reason for a wait.
@@ -57,6 +57,18 @@ impl Cluster {
         let mut reports: Vec<_> = live.chain(ended).collect();
         reports.sort_by_key(|report| report.id);
         reports
+    }
+
+    /// Whether only blacklisted nodes could ever hold the first thing that the attempt wants.
+    pub fn blacklist_bars_all(&self, attempt: &Attempt) -> bool {
+        let Some((key, _)) = attempt.asks.groups().next().filter(|_| !attempt.blacklist.is_empty()) else {
+            return false;
+        };
+        let running = self.facts.nodes.iter().filter(|node| node.state == NodeState::Running).map(|node| &node.spec);
+        let mut fitting = running
+            .filter(|node| node.partition == key.shape.partition && key.shape.size.fits_in(&node.capacity))
+            .peekable();
+        fitting.peek().is_some() && fitting.all(|node| attempt.blacklist.contains(&node.name))
     }
 
     pub fn node_names(&self, application: &Application) -> Vec<NodeName> {

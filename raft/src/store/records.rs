@@ -21,8 +21,8 @@ const CACHE_BYTES: usize = 2 << 20;
 const COMPRESSION_LEVEL: i32 = -5;
 /// Five seconds in all, for one record.
 const STUCK_AFTER_WAITS: u32 = 50;
-/// Carries the number of a sync that removes records, since one of those may have carried the last.
-const LAST_REMOVAL: &[u8] = b"~";
+/// Carries the number of a sync that adds no record, or that removes some: one of those may have carried the last.
+const MARKER: &[u8] = b"~";
 
 /// A handle for one thread at a time.
 #[derive(Clone)]
@@ -56,10 +56,10 @@ impl Records {
 
     /// Makes the changes, and syncs them with every earlier write.
     pub fn commit(&self, mut changes: Vec<Change>, tally: &mut Tally) -> io::Result<()> {
-        if changes.iter().any(|change| matches!(change, Change::Remove(_))) {
-            changes.push(Change::Put(LAST_REMOVAL.into(), Bytes::new()));
+        if changes.is_empty() || changes.iter().any(|change| matches!(change, Change::Remove(_))) {
+            changes.push(Change::Put(MARKER.into(), Bytes::new()));
         }
-        tally.syncs += u64::from(!changes.is_empty());
+        tally.syncs += 1;
         self.apply(changes, tally.syncs)?;
         self.0.flush().map_err(plain)?;
         tally.file.write_all_at(&seal(&[], &[], tally.syncs), 0)
@@ -97,7 +97,7 @@ impl Records {
                 }
             }
         }
-        Err(damaged("its pages do not fit together"))
+        Err(damaged("a record was not found in 5 seconds: its pages do not fit together, or the disk hangs"))
     }
 
     /// Refuses records that are damaged, or have gone back in time.

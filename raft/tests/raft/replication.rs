@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use hawser_raft::{Identity, ServerId};
+use hawser_raft::storage::Log;
+use hawser_raft::{Change, Identity, ServerId};
 use hawser_world::{Disk, DiskFault, Link};
 use tokio::time::sleep;
 
@@ -73,6 +74,25 @@ fn a_server_with_another_identity_takes_no_part() {
             sleep(Duration::from_secs(1)).await;
             assert!(!group.commands(stranger).contains(&"secret".into()));
         }
+    });
+}
+
+#[test]
+fn no_change_to_a_stored_entry_or_vote_makes_reading_the_log_panic() {
+    tell(3, |mut group| async move {
+        group.kill(0);
+        let (world, mut refused) = (&group.world, 0);
+        let store = group.disks[0].mount(&world.process("s0", "reader"));
+        for (key, value) in store.scan(&b"l"[..]..&b"n"[..], 100).unwrap() {
+            for at in 0..value.len() {
+                let flipped = [&value[..at], &[value[at] ^ 1 << world.number(0..=7)], &value[at + 1..]].concat();
+                for spoiled in [value.slice(..at), flipped.into(), value.clone()] {
+                    store.write(vec![Change::Put(key.clone(), spoiled)]).unwrap();
+                    refused += u32::from(Log::open(store.clone()).is_err());
+                }
+            }
+        }
+        assert!(refused > 20 && Log::open(store).is_ok());
     });
 }
 

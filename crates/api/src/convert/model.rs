@@ -49,7 +49,7 @@ mirror! { pb:
     Container { id, key, locality, node, address, token }
     Finished { id, key, node, exit }
     NodeChange { node, state }
-    Delivery { events, cursor, headroom, running_nodes }
+    Delivery { events, cursor, headroom, running_nodes, blacklist_bars_all }
     Registration { attempt, cursor, backlog_end, sequence, containers, checkpoint }
 }
 

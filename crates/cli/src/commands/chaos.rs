@@ -47,7 +47,7 @@ pub struct Run {
     /// [default: 1m]
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
-    /// Decides the faults and the workload, though not their exact timing [default: a random one]
+    /// Decides the faults and the workload, though not their exact timing [default: a random one, or 0 with a file]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// The kinds of fault to draw from, with commas [default: all that this machine can make]

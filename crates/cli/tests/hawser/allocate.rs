@@ -112,12 +112,13 @@ async fn huge_diagnostics_are_cut_and_a_huge_environment_is_refused() {
 async fn a_grant_that_is_never_launched_expires_and_then_starts_nothing() {
     let cluster = Cluster::with(1, 1, &["launch-expiry=1s"]).await;
     let (_, mut master) = cluster.master().await;
-    let container = grants(&mut master, 1).await.remove(0);
-    let exit = completions(&mut master, 1).await.remove(0).exit;
-    assert_eq!(exit, Exit::new(ExitCode::ABORTED, "withdrawn before it was launched"));
+    master.ask(task_key(), 1);
+    let events = gather(&mut master, 2, Some).await;
+    let [Event::Granted(container), Event::Completed(ended)] = &events[..] else { panic!("{events:?}") };
+    assert_eq!(ended.exit, Exit::new(ExitCode::ABORTED, "withdrawn before it was launched"));
     cluster.kill("node-1").await;
     cluster.dev.up().await.unwrap();
-    drop(master.launcher().start(&container, &cluster.shell("echo late >> $T/ran")).await);
+    drop(master.launcher().start(container, &cluster.shell("echo late >> $T/ran")).await);
     cluster.hawser(&["run", "sh", "-c", "echo next >> $T/ran"]).await.ok();
     assert_eq!(lines(cluster.path("ran")), ["next"]);
 }

@@ -64,7 +64,7 @@ async fn the_same_seed_gives_the_same_run_bit_for_bit() {
         assert_eq!(ran.json()["violations"], json!([]));
         (ran.json()["fingerprint"].clone(), ran.stderr)
     };
-    let (first, again, other) = tokio::join!(play("1"), play("1"), play("6"));
+    let (first, again, other) = (play("1").await, play("1").await, play("6").await);
     assert!(first.1.contains("fault: ") && first == again);
     assert_ne!(first.0, other.0);
 }

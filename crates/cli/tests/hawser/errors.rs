@@ -30,6 +30,15 @@ async fn a_job_that_cannot_run_says_why() {
 }
 
 #[tokio::test]
+async fn a_job_that_fails_on_all_the_nodes_with_its_label_is_given_up() {
+    let cluster = Cluster::create(1, 3, &[]).await;
+    let config = cluster.dev.layout.config("node-1");
+    std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + "label = 'ssd'").unwrap();
+    cluster.dev.up().await.unwrap();
+    cluster.hawser(&["run", "--label", "ssd", "no-such-program"]).await.fails(1, "could not start on node-1");
+}
+
+#[tokio::test]
 async fn a_token_of_another_cluster_is_refused_to_people_and_to_nodes() {
     let (cluster, other) = (Cluster::with(3, 0, &[]).await, Cluster::create(1, 0, &[]).await);
     let servers =

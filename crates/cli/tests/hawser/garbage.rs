@@ -1,4 +1,4 @@
-//! Every gRPC method, sent random bytes and real messages that have been cut or changed.
+//! Every gRPC method that clients, masters and nodes call, sent random bytes and real messages that have been cut or changed.
 
 use bytes::{Buf, BufMut};
 use hawser_api::{Convert, pb};
@@ -69,12 +69,21 @@ async fn no_request_makes_a_server_or_a_node_panic() {
     let as_person = cluster.client.connection.clone();
     let as_node = as_person.with_token(&NodeConfig::read(&cluster.dev.layout.node_template()).unwrap().cluster.token);
 
-    // None of these holds a command, so whatever they are changed into runs nothing.
+    // No change of one bit makes this a program that exists.
+    let files = vec![LocalFile { name: "a/b".into(), source: FileSource::Inline("c".into()) }];
+    let launch = LaunchSpec {
+        files,
+        environment: [("K".into(), "v".into())].into(),
+        ..LaunchSpec::command(["/no/such/program"])
+    };
+    let its_master =
+        Some(MasterSpec { shape: task_key().shape, launch: launch.clone(), max_attempts: 1, keep_containers: true });
     let shape = Shape { size: Resources::new(64, 1).with("gpu", 1), partition: "absent".parse().ok() };
     let submission = Submission {
         key: Some("k".into()),
         tags: ["t".into()].into(),
-        needs: Some(shape.clone()),
+        needs: Some(task_key().shape),
+        master: its_master,
         ..Default::default()
     };
     let rows = [Place::Any, Place::Node("n".parse().unwrap()), Place::Rack("/r".parse().unwrap())];
@@ -95,6 +104,10 @@ async fn no_request_makes_a_server_or_a_node_panic() {
         inventory: Some(pb::report::Inventory { held: vec![container.id.to_wire()] }),
     };
     let get = pb::GetRequest { id: id.to_wire(), with_containers: true, with_log_sources: true, unless: None };
+    let mut applications = pb::applications_client::ApplicationsClient::new(as_person.channel(&as_person.servers()[0]));
+    let ticket = applications.get(get).await.unwrap().into_inner().log_sources.remove(0).ticket;
+    let resume = vec![pb::LogPosition { container: container.id.to_wire(), output: 1, offset: 9 }];
+    let read = pb::ReadRequest { ticket, outputs: vec![1, 2], tail_lines: Some(3), resume, ..Default::default() };
     let methods = [
         (&as_person, "Directory/Watch", vec![]),
         (&as_person, "Directory/Inspect", vec![]),
@@ -110,13 +123,9 @@ async fn no_request_makes_a_server_or_a_node_panic() {
         (
             &as_node,
             "Launcher/Start",
-            pb::StartRequest { token: container.token.to_vec(), launch: None }.encode_to_vec(),
+            pb::StartRequest { token: container.token.to_vec(), launch: launch.to_wire() }.encode_to_vec(),
         ),
-        (
-            &as_node,
-            "Logs/Read",
-            pb::ReadRequest { ticket: container.token.to_vec(), ..Default::default() }.encode_to_vec(),
-        ),
+        (&as_node, "Logs/Read", read.encode_to_vec()),
         (
             &as_master,
             "Masters/Register",

@@ -132,6 +132,8 @@ async fn a_detached_job_can_be_found_followed_and_read_afterwards() {
 
 #[tokio::test]
 async fn an_interrupt_kills_the_application_and_a_hangup_does_not() {
+    // Under `nohup` a child would inherit the signal ignored. One that is caught here has its default there.
+    let _caught = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
     let cluster = Cluster::with(1, 1, &[]).await;
     for (round, (sent, state)) in [(Signal::INT, "KILLED"), (Signal::HUP, "RUNNING")].into_iter().enumerate() {
         let run = cluster.spawn(&["run", "--", "sh", "-c", "echo $$ >> $T/pids; exec sleep 300"]);
@@ -219,4 +221,22 @@ async fn a_node_that_can_start_nothing_does_not_fail_the_job() {
     let stdout =
         cluster.hawser(&["run", "--count", "30", "--retries", "0", "sh", "-c", "echo $HAWSER_NODE"]).await.ok();
     assert_eq!(stdout, "node-1\n".repeat(30));
+}
+
+#[tokio::test]
+async fn a_job_waits_for_a_busy_node_however_often_a_broken_one_fails_it() {
+    let cluster = Cluster::with(1, 2, &["vcores=1"]).await;
+    let (_, mut holder) = cluster.master().await;
+    let [held, other] = grants(&mut holder, 2).await.try_into().unwrap();
+    let broken = cluster.dev.layout.data(other.node.as_str());
+    std::fs::write(broken.join("logs"), "in the way").unwrap();
+    holder.release(other.id);
+    completions(&mut holder, 1).await;
+    let run = cluster.spawn(&["run", "true"]);
+    let failures =
+        || lines(cluster.dev.layout.log(other.node.as_str())).iter().filter(|line| line.contains("-1000")).count();
+    until(async || failures() > 4).await;
+    holder.release(held.id);
+    completions(&mut holder, 1).await;
+    finish(run).await.ok();
 }

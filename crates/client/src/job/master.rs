@@ -82,16 +82,11 @@ pub async fn run_master(job: Job, master: Master, registration: Registration) ->
         match delivery {
             Ok(delivery) => {
                 cursor = delivery.cursor;
-                let is_stalled = delivery.events.is_empty() && !run.suspects.is_empty();
-                delivery.events.into_iter().for_each(|event| run.take(event, has_caught_up));
-                if (is_stalled && run.running.is_empty())
-                    || run.suspects.are_too_many(delivery.running_nodes, run.running.is_empty())
-                {
-                    let Some(nodes) = run.suspects.pardon() else {
-                        return run.master.finish(FinalStatus::Failed, &run.suspects.last_failure).await;
-                    };
-                    nodes.into_iter().for_each(|node| run.master.set_blacklisted(node, false));
-                }
+                delivery.events.iter().for_each(|event| run.take(event, has_caught_up));
+                let Some(pardoned) = run.suspects.review(&delivery, run.running.is_empty()) else {
+                    return run.master.finish(FinalStatus::Failed, &run.suspects.last_failure).await;
+                };
+                pardoned.into_iter().for_each(|node| run.master.set_blacklisted(node, false));
             }
             // The ask itself was refused, as when the nodes that could hold it have shrunk.
             Err(Error::Refused { code: Code::FailedPrecondition | Code::InvalidArgument, message }) => {
@@ -130,20 +125,20 @@ impl Run {
         self.running.insert(id, (task, starting));
     }
 
-    fn take(&mut self, event: Event, may_ask: bool) {
+    fn take(&mut self, event: &Event, may_ask: bool) {
         match event {
-            Event::Granted(container) => self.start(&container),
+            Event::Granted(container) => self.start(container),
             Event::Completed(finished) => {
                 let task = finished.key.request_id as u32;
                 self.running.remove(&finished.id);
                 tracing::info!(task, container = %finished.id, node = %finished.node, exit_code = finished.exit.code.0, "a task has ended");
                 let must_retry = if finished.exit.code == ExitCode::NOT_STARTED {
-                    self.suspects.start_failed(&finished);
-                    self.master.set_blacklisted(finished.node, true);
+                    self.suspects.start_failed(finished);
+                    self.master.set_blacklisted(finished.node.clone(), true);
                     true
                 } else {
                     self.suspects.task_ran();
-                    self.tasks.ended(task, &finished, self.job.retries)
+                    self.tasks.ended(task, finished, self.job.retries)
                 };
                 if must_retry && may_ask {
                     self.ask(task);

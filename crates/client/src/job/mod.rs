@@ -24,7 +24,7 @@ const MAX_TASKS: u32 = 10_000_000;
 const MAX_RETRIES: u32 = 100;
 /// The master only talks, so it takes no core: a job can ask for all that a node has.
 const MASTER_MEMORY_MB: u64 = 64;
-const MASTER_ATTEMPTS: u32 = 10;
+const MASTER_ATTEMPTS: u32 = 11;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {

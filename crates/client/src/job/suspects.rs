@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hawser_model::{Finished, NodeName};
+use hawser_model::{Delivery, Finished, NodeName};
 
 /// With more nodes set aside than this, and than a third of all, the fault is unlikely to be theirs.
 const MAX_SUSPECTS: usize = 5;
 /// How often all the nodes get another chance before the job is given up.
 const AMNESTIES: u32 = 2;
-/// How long a job with nothing running waits for a node that is not set aside.
+/// With nothing else happening for this long, the nodes that were set aside are tried again.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The nodes on which a start has failed, and which are blacklisted meanwhile.
@@ -37,14 +37,15 @@ impl Suspects {
         self.amnesties = 0;
     }
 
-    pub fn are_too_many(&self, running_nodes: u32, nothing_runs: bool) -> bool {
-        let are_all = nothing_runs && self.nodes.len() >= running_nodes.max(1) as usize;
-        are_all || self.nodes.len() > MAX_SUSPECTS.max(running_nodes as usize / 3)
-    }
-
-    /// Gives the nodes that may be tried again, or `None` if the job is hopeless.
-    pub fn pardon(&mut self) -> Option<BTreeSet<NodeName>> {
-        self.amnesties += 1;
-        (self.amnesties <= AMNESTIES).then(|| std::mem::take(&mut self.nodes))
+    /// After a delivery: the nodes that may be tried again now, or `None` if the job is hopeless. A job is never given
+    /// up while a task of it runs, or while it only waits for room on a node that has not failed it.
+    pub fn review(&mut self, delivery: &Delivery, nothing_runs: bool) -> Option<BTreeSet<NodeName>> {
+        let (count, running) = (self.nodes.len(), delivery.running_nodes as usize);
+        let are_too_many =
+            delivery.blacklist_bars_all || count >= running.max(1) || count > MAX_SUSPECTS.max(running / 3);
+        let counts = nothing_runs && are_too_many && count > 0;
+        self.amnesties += u32::from(counts);
+        let pardons = counts || delivery.events.is_empty();
+        (self.amnesties <= AMNESTIES).then(|| if pardons { std::mem::take(&mut self.nodes) } else { BTreeSet::new() })
     }
 }

@@ -30,7 +30,7 @@ impl Tasks {
     }
 
     pub fn over(&self) -> u32 {
-        self.next - self.open.len() as u32
+        self.next.saturating_sub(self.open.len() as u32)
     }
 
     pub fn open_next(&mut self, count: u32) -> Option<u32> {

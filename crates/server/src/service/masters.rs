@@ -111,6 +111,7 @@ impl Service {
             cursor: Cursor(cursor.max(outbox.start).0 + count as u64),
             headroom: cluster.index().capacity.less(&cluster.index().used),
             running_nodes: cluster.index().running_nodes,
+            blacklist_bars_all: cluster.blacklist_bars_all(&application.attempt),
         })
     }
 

@@ -108,21 +108,31 @@ fn spawn(work: &Path, supervision: &stored::Supervision, stdout: OwnedFd, stderr
     // In a group of its own, so that `kill 0` in a script spares the supervisor.
     let child = command.process_group(0).spawn();
     let unrunnable =
-        |error| io::Error::other(format!("cannot run {name:?}: {}", why_unrunnable(Path::new(name), &error)));
+        |error| io::Error::other(format!("cannot run {name:?}: {}", why_unrunnable(Path::new(name), &launch, &error)));
     Ok(Pid::from_child(&child.map_err(unrunnable)?))
 }
 
-/// The kernel says "no such file" of a script that is there, when it is the script's interpreter that is not.
-fn why_unrunnable(program: &Path, error: &io::Error) -> String {
+/// The kernel says "no such file" of a script that is there, when it is the script's interpreter that is not; and
+/// "permission denied" of a program that is nowhere, when one folder on PATH cannot be searched.
+fn why_unrunnable(name: &Path, launch: &LaunchSpec, error: &io::Error) -> String {
+    let mut on_path =
+        launch.environment.get("PATH").into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
+    let program = match name.as_os_str().as_bytes().contains(&b'/') {
+        true => name.to_owned(),
+        false => match on_path.find(|path| path.is_file()) {
+            Some(found) => found,
+            None if name.is_file() => {
+                return format!("it is not on PATH; the file of that name is ./{}", name.display());
+            }
+            None => return "No such file on the node's PATH".into(),
+        },
+    };
     let mut start = Vec::new();
     if !program.is_file() || File::open(program).and_then(|file| file.take(256).read_to_end(&mut start)).is_err() {
         return error.to_string();
     }
     let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
     match (Errno::from_io_error(error), first_line.strip_prefix(b"#!")) {
-        _ if !program.as_os_str().as_bytes().contains(&b'/') => {
-            format!("it is not on PATH; the file of that name is ./{}", program.display())
-        }
         (Some(Errno::NOENT), Some([.., b'\r'])) => "its lines end in CRLF, as on Windows; save it with LF".into(),
         (Some(Errno::NOENT), Some(interpreter)) => {
             format!("its interpreter, {}, is not on this node", interpreter.trim_ascii().escape_ascii())

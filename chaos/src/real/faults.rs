@@ -184,6 +184,10 @@ impl RealCluster {
             for name in stopped {
                 if let Err(error) = self.restart(&name).await {
                     self.history().violation(format_args!("after {}, {error}", fault.kind));
+                    // A faulty disk is in memory, and the evidence would go with it.
+                    if self.disks.contains_key(&name) {
+                        copy_into(&dev.layout.data(&name), &dev.layout.0.join(format!("{name}.failed")))?;
+                    }
                 }
             }
         }

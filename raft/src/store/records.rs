@@ -30,6 +30,7 @@ pub(super) struct Records(sled::Db<RECORDS_PER_LEAF>);
 
 impl Records {
     pub fn open(path: &Path) -> io::Result<Self> {
+        keep_page_table(&path.join("metadata"))?;
         let config = sled::Config::new()
             .path(path)
             .flush_every_ms(None)
@@ -120,6 +121,23 @@ impl Records {
 pub(super) struct Tally {
     file: File,
     syncs: u64,
+}
+
+/// At each start sled folds its logs into its snapshot of where the pages are, names the result after the last log, and
+/// removes the former snapshot. With no log, the two names are one, so it removes the only copy, and the *next* start
+/// finds a tree with pages missing. A crash soon after a start leaves no log, so an empty one is put there first.
+fn keep_page_table(metadata: &Path) -> io::Result<()> {
+    if !metadata.try_exists()? {
+        return Ok(());
+    }
+    let mut newest = None;
+    for entry in std::fs::read_dir(metadata)? {
+        let name = entry?.file_name();
+        newest =
+            newest.max(name.to_str().and_then(|name| u64::from_str_radix(name.strip_prefix("snapshot_")?, 16).ok()));
+    }
+    let Some(newest) = newest else { return Ok(()) };
+    File::options().create(true).append(true).open(metadata.join(format!("log_{:016x}", newest + 1))).map(drop)
 }
 
 /// sled puts its own source files and lines before each cause.

@@ -72,3 +72,23 @@ fn a_store_that_has_gone_back_in_time_is_refused_and_one_that_only_lost_its_newe
     copy("earlier", "records");
     assert_eq!(commit(Change::Remove("a".into())).unwrap_err().to_string(), "it has lost its last 3 syncs");
 }
+
+/// What a power cut just after a start leaves: sled has folded its log into its snapshot, and the new log has no name yet.
+#[test]
+fn a_start_that_finds_none_of_sleds_logs_does_not_lose_the_store_for_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let put = |keys: std::ops::Range<u8>| {
+        let (store, (flushed, result)) = (DiskStore::open(folder.path()).unwrap(), std::sync::mpsc::channel());
+        let changes = keys.map(|key| Change::Put(vec![key], "value".into())).collect();
+        store.commit(changes, Box::new(move |result| flushed.send(result).unwrap()));
+        result.recv().unwrap().unwrap();
+    };
+    put(0..50);
+    drop(DiskStore::open(folder.path()).unwrap());
+    let files = std::fs::read_dir(folder.path().join("records/metadata")).unwrap().flatten();
+    let logs = Vec::from_iter(files.filter(|file| file.file_name().to_string_lossy().starts_with("log_")));
+    assert_eq!(Vec::from_iter(logs.iter().map(|log| log.metadata().unwrap().len())), [0]);
+    std::fs::remove_file(logs[0].path()).unwrap();
+    put(50..51);
+    assert_eq!(DiskStore::open(folder.path()).unwrap().scan(&[0][..]..&[100], 100).unwrap().len(), 51);
+}

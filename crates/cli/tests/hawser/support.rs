@@ -234,14 +234,20 @@ impl Cluster {
 impl Drop for Cluster {
     /// A node that the test killed cannot stop its own containers.
     fn drop(&mut self) {
-        let down =
-            || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(self.dev.down());
-        drop(std::thread::scope(|scope| scope.spawn(down).join()));
+        let down = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let stopped = runtime.block_on(async { tokio::time::timeout(PATIENCE, self.dev.down()).await });
+            runtime.shutdown_background();
+            stopped.is_ok()
+        };
+        let stopped = std::thread::scope(|scope| scope.spawn(down).join()).unwrap_or(false);
         if std::thread::panicking() {
             for site in self.dev.layout.sites().unwrap_or_default() {
                 let log = lines(self.dev.layout.log(&site.name));
                 println!("--- {}\n{}", site.name, log[log.len().saturating_sub(15)..].join("\n"));
             }
+        } else {
+            assert!(stopped, "the cluster does not stop");
         }
     }
 }

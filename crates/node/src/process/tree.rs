@@ -44,7 +44,8 @@ pub(super) fn kill_marked(variable: &str, value: &Path) {
     let is_marked = |process: &Process| {
         process.environ().is_ok_and(|it| it.get(OsStr::new(variable)).is_some_and(|its| its == value))
     };
-    let own_session = rustix::process::getsid(None).map_or(0, |session| session.as_raw_nonzero().get());
+    // Not `getsid`: in a PID namespace the answer can be 0, which rustix's type cannot hold.
+    let own_session = Process::myself().and_then(|me| me.stat()).map_or(0, |stat| stat.session);
     loop {
         let (marks, all): (Vec<_>, Vec<_>) = living().map(|(process, stat)| (is_marked(&process), stat)).unzip();
         let sessions: BTreeSet<_> =

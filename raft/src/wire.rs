@@ -191,3 +191,46 @@ impl TryFrom<pb::VoteReply> for VoteResponse<Types> {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+
+    use super::*;
+
+    /// How many of the message's prefixes and changes of one bit are taken, and how many refused.
+    fn spoil<M: Message + Default, T>(message: &M, convert: impl Fn(M) -> io::Result<T>) -> (usize, usize) {
+        let whole = message.encode_to_vec();
+        let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
+        let changed = (0..whole.len() * 8).map(|bit| {
+            let mut bytes = whole.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            bytes
+        });
+        let (taken, refused): (Vec<_>, Vec<_>) =
+            cut.chain(changed).partition(|bytes| M::decode(&bytes[..]).is_ok_and(|it| convert(it).is_ok()));
+        (taken.len(), refused.len())
+    }
+
+    #[test]
+    fn a_spoiled_message_from_a_peer_is_taken_or_refused_without_a_panic() {
+        let (vote, id) =
+            (Some(pb::Vote { term: 3, server: 1, committed: true }), Some(pb::LogId { term: 3, index: 9 }));
+        let membership = pb::Membership {
+            voters: vec![pb::Voters { ids: vec![1] }],
+            members: vec![pb::Member { id: 1, name: "a".into(), address: "a:1".into() }],
+        };
+        let payloads = [pb::entry::Payload::Command("c".into()), pb::entry::Payload::Membership(membership)];
+        let entries = payloads.map(|payload| pb::Entry { id, payload: Some(payload) }).into();
+        let conflict = pb::append_reply::Conflict { at: id, hint: id.into_iter().collect() };
+        let outcomes = [
+            spoil(&pb::AppendRequest { vote, previous: id, entries, committed: id }, AppendEntriesRequest::try_from),
+            spoil(&pb::AppendReply { result: Some(pb::append_reply::Result::Conflict(conflict)) }, |it| {
+                it.into_result()
+            }),
+            spoil(&pb::VoteRequest { vote, last: id, transferred_from: vote }, VoteRequest::try_from),
+            spoil(&pb::VoteReply { vote, granted: true, last: id }, VoteResponse::try_from),
+        ];
+        assert!(outcomes.iter().all(|&(taken, refused)| taken > 0 && refused > 0), "{outcomes:?}");
+    }
+}

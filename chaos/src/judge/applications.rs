@@ -37,7 +37,7 @@ pub(super) fn check(records: &[Record], forgets: bool) -> Vec<String> {
     let mut violations = Vec::new();
     let (mut ids, mut peaks) = (Peaks(Vec::new()), BTreeMap::<ApplicationId, Peaks<Progress>>::new());
     let (mut name_of, mut id_of, mut ends) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    let mut kills_sent = BTreeSet::new();
+    let (mut kills_sent, mut forgotten) = (BTreeSet::new(), BTreeMap::new());
     for (position, Record { at_ms, event }) in records.iter().enumerate() {
         let mut fail = |what: String| violations.push(format!("at {at_ms} ms, {what}"));
         // The workload names each application by its key.
@@ -63,8 +63,14 @@ pub(super) fn check(records: &[Record], forgets: bool) -> Vec<String> {
                     if known.is_some() && !(forgets && may_have_ended) {
                         fail(format!("{id} was acknowledged, and then not found"));
                     }
+                    if known.is_some() {
+                        forgotten.entry(*id).or_insert(position);
+                    }
                     continue;
                 };
+                if forgotten.get(id).is_some_and(|at| at < began) {
+                    fail(format!("{id} was found again after it had been forgotten"));
+                }
                 if known.is_some_and(|known| progress(seen) < known) {
                     fail(format!("a read of {id} went back in time, to {} on attempt {}", seen.state, seen.attempts));
                 }

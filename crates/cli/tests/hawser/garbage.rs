@@ -153,6 +153,14 @@ async fn no_request_makes_a_server_or_a_node_panic() {
             assert!(!answer.is_err_and(|status| status.code() == Code::Unimplemented), "{method}");
         }
     }
+    // Without the servers' secret, no message between servers is even read.
+    let mut grpc = tonic::client::Grpc::new(as_person.channel(&as_person.servers()[0]));
+    for method in ["Append", "Vote", "PreVote", "Install", "Transfer", "Witness"] {
+        grpc.ready().await.unwrap();
+        let path = format!("/hawser.raft.v1.Peer/{method}").parse().unwrap();
+        let answer = patiently(grpc.server_streaming(Request::new(spoil(&mut random, &[])), path, Raw)).await;
+        assert_eq!(answer.err().map(|status| status.code()), Some(Code::PermissionDenied), "{method}");
+    }
     for process in ["server-1", "node-1"] {
         assert!(!lines(cluster.dev.layout.log(process)).concat().contains("panicked"), "{process}");
     }

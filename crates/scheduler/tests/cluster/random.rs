@@ -1,6 +1,6 @@
 //! Seeded streams of commands, sensible and not, with stale plans and repeats among them.
 
-use hawser_api::{Convert, snapshot, stored};
+use hawser_api::{Convert, pb, snapshot, stored};
 use hawser_model::*;
 use hawser_state::command::*;
 use hawser_state::{Cluster, Command};
@@ -177,4 +177,38 @@ fn no_entry_or_snapshot_that_can_be_decoded_makes_a_replica_panic() {
         }
     }
     assert!(applied > 100 && restored > 100, "only {applied} commands and {restored} snapshots got past decoding");
+}
+
+/// How many of some spoiled copies of a stored message still give a value.
+fn survivors<M: Message + Default, T>(message: &M, convert: impl Fn(M) -> Result<T, Invalid>) -> usize {
+    let mut draw = Draw(SeedableRng::seed_from_u64(1));
+    let spoiled = (0..500).map(|_| draw.spoil(message.encode_to_vec()));
+    spoiled.filter(|bytes| M::decode(&bytes[..]).is_ok_and(|message| convert(message).is_ok())).count()
+}
+
+#[test]
+fn no_history_record_or_supervisors_file_makes_its_reader_panic() {
+    let (mut draw, mut it) = (Draw(SeedableRng::seed_from_u64(1)), Harness::with_nodes(0, 0));
+    let application = loop {
+        draw.command(&it).into_iter().for_each(|command| drop(it.try_apply(command)));
+        it.schedule();
+        if let Some(found) = it.cluster.facts().applications.values().find(|it| !it.recently_ended.is_empty()) {
+            break found.clone();
+        }
+    };
+    let detail = stored::ArchivedDetail {
+        containers: it.cluster.container_reports(&application).to_wire(),
+        nodes: it.cluster.node_names(&application).to_wire(),
+    };
+    let mut launch = LaunchSpec::command(["sh", "-c", "true"]);
+    launch.files.push(LocalFile { name: "a/b".into(), source: FileSource::Inline("c".into()) });
+    let counts = [
+        survivors::<pb::ApplicationReport, _>(&application.report().to_wire(), ApplicationReport::from_wire),
+        survivors(&detail, |it| Vec::<ContainerReport>::from_wire(it.containers)),
+        survivors(&stored::Supervision { launch: launch.to_wire(), ..Default::default() }, |it| {
+            LaunchSpec::from_wire(it.launch)?.validate()
+        }),
+        survivors::<pb::Exit, _>(&Exit::new(ExitCode(1), "why").to_wire(), Exit::from_wire),
+    ];
+    assert!(counts.iter().all(|count| (1..500).contains(count)), "{counts:?}");
 }

@@ -1,4 +1,5 @@
-const FILES: [&str; 7] = [
+const FILES: [&str; 8] = [
+    "hawser/api/v1/hadoop.proto",
     "hawser/api/v1/client.proto",
     "hawser/api/v1/master.proto",
     "hawser/api/v1/node.proto",

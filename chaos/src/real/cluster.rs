@@ -73,8 +73,12 @@ impl RealCluster {
         // Addresses of its own, so that nothing else takes a port while its server is down.
         let [a, b] = Host::system().random();
         let (front, back) = (Ipv4Addr::new(127, 1 + a % 250, b, 1), Ipv4Addr::new(127, 1 + a % 250, b, 2));
-        let own =
-            ["node-expiry=10s".into(), format!("vcores={VCORES_PER_NODE}"), "max-finished-applications=1000000".into()];
+        let own = [
+            "node-expiry=10s".into(),
+            format!("vcores={VCORES_PER_NODE}"),
+            "max-finished-applications=1000000".into(),
+            "hadoop.master-token-interval=2s".into(),
+        ];
         let settings =
             own.iter().map(|it| it.parse()).chain(setup.settings.iter().cloned().map(Ok)).collect::<Result<_, _>>()?;
         dev.create(&ClusterSpec {

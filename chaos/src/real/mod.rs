@@ -119,6 +119,7 @@ async fn run_users_command(cluster: &RealCluster, scenario: &Scenario) -> Result
         let log = std::fs::File::options().create(true).append(true).open(layout.log("workload"))?;
         let mut command = tokio::process::Command::new(program);
         command.args(arguments).env("HAWSER_CONFIG", layout.client_config()).stdin(std::process::Stdio::null());
+        command.env("HADOOP_CONF_DIR", layout.hadoop_conf()).env("HADOOP_TOKEN_FILE_LOCATION", layout.hadoop_token());
         let child = command.stdout(log.try_clone()?).stderr(log).kill_on_drop(true).spawn();
         let mut child =
             child.map_err(|error| hawser_model::Invalid(format!("cannot run the workload {program:?}: {error}")))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hawser_client::{ClientConfig, Connection};
-use hawser_config::ServerSettings;
+use hawser_config::{HadoopServerSettings, ServerSettings};
 use hawser_model::{NodeSpec, Principal, QueueTree, Resources};
 use hawser_node::Agent;
 use hawser_raft::Identity;
@@ -64,6 +64,7 @@ impl Cluster {
                 rack: Default::default(),
                 partition: None,
                 capacity: Resources::new(2048, world.number(1..=4)),
+                stock: None,
             };
             (name, Machine::new(world.clone(), history.clone(), spec))
         };
@@ -72,6 +73,7 @@ impl Cluster {
             node_expiry: NODE_EXPIRY,
             max_finished_applications: if forgets { 5 } else { 10_000 },
             snapshot_after_bytes: world.pick([8, 100, 2000, 100_000]).unwrap_or(100),
+            hadoop: HadoopServerSettings { master_token_interval: world.millis(1000..=8000), ..Default::default() },
             ..ServerSettings::default()
         };
         tracing::info!(servers = servers.len(), nodes = nodes.len(), ?settings, "the cluster");
@@ -112,11 +114,12 @@ impl Cluster {
 
     fn run_server(&self, process: Process, identity: Identity, disk: Disk) {
         let (host, settings, replicas, history) =
-            (process.host(), self.settings, self.replicas.clone(), self.history.clone());
+            (process.host(), self.settings.clone(), self.replicas.clone(), self.history.clone());
         process.host().detach(async move {
             let failure = async {
                 let listener = host.listen(&address(process.name())).await?;
-                let server = Arc::new(Server::start(host, identity, disk.mount(&process), listener, settings).await?);
+                let server = Arc::new(Server::start(host, identity, disk.mount(&process), settings).await?);
+                let _serving = hawser_hadoop::on_server(&server, listener, Vec::new());
                 replicas.watch(&process, &server);
                 Err::<(), _>(server.failure().await)
             };
@@ -138,6 +141,7 @@ impl Cluster {
                 let mut agent =
                     Agent::start(connection, machine.spec.clone(), machine.journal(), Arc::new(machine.clone()))
                         .await?;
+                let listener = hawser_hadoop::on_node(&host, agent.desk(), listener);
                 let _serving = host.spawn(host.clone().serve(listener, agent.routes()));
                 Err::<(), _>(agent.failure().await)
             };
@@ -156,7 +160,7 @@ impl Cluster {
                 .nodes
                 .iter()
                 .find(|(_, machine)| !machine.is_empty())
-                .map(|(name, _)| format!("{name} has containers"));
+                .map(|(name, _)| format!("{name} has containers, or their files"));
             let Some(unrest) = leftover.or_else(|| self.replicas.unrest(self.servers.len())) else { return };
             if Instant::now() > deadline {
                 return self.history.violation(format_args!("after all the work has ended, {unrest}"));

@@ -1,6 +1,6 @@
 //! A worker's containers and journal, which outlive its agent. A task only lets time pass; a master is the real one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +10,11 @@ use hawser_api::stored::JournalEntry;
 use hawser_api::token::Permit;
 use hawser_client::job::{JOB_FILE, Job, run_master};
 use hawser_client::{ClientConfig, Connection, Master};
-use hawser_model::{ContainerId, Exit, ExitCode, FileSource, LaunchSpec, MasterSpec, NodeSpec, Program, Resources};
-use hawser_node::{Executor, Journal, MemoryJournal};
+use hawser_model::{
+    ApplicationId, ContainerId, Exit, ExitCode, FileSource, LaunchSpec, MasterSpec, NodeSpec, Program, Resources,
+    Signal,
+};
+use hawser_node::{Adopted, Executor, Journal, MemoryJournal};
 use hawser_world::{Process, World};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -46,11 +49,13 @@ pub(super) struct Machine {
     history: History,
     journal: Arc<Mutex<MemoryJournal>>,
     containers: Arc<Mutex<BTreeMap<ContainerId, Container>>>,
+    /// Hadoop's applications that have files here.
+    leftovers: Arc<Mutex<BTreeSet<ApplicationId>>>,
 }
 
 impl Machine {
     pub fn new(world: World, history: History, spec: NodeSpec) -> Self {
-        Self { spec, world, history, journal: Arc::default(), containers: Arc::default() }
+        Self { spec, world, history, journal: Arc::default(), containers: Arc::default(), leftovers: Arc::default() }
     }
 
     pub fn journal(&self) -> Box<dyn Journal> {
@@ -58,7 +63,7 @@ impl Machine {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.containers.lock().is_empty()
+        self.containers.lock().is_empty() && self.leftovers.lock().is_empty()
     }
 
     fn running(&self) -> Vec<(ContainerId, Container)> {
@@ -89,8 +94,9 @@ impl Machine {
 
 #[async_trait]
 impl Executor for Machine {
-    async fn adopt(&self) -> io::Result<Vec<(ContainerId, Box<dyn hawser_node::Process>)>> {
-        Ok(self.containers.lock().iter().map(|(&id, container)| (id, Box::new(container.clone()) as _)).collect())
+    async fn adopt(&self) -> io::Result<Vec<Adopted>> {
+        let adopt = |(&id, it): (_, &Container)| Adopted { id, size: it.size.clone(), process: Box::new(it.clone()) };
+        Ok(self.containers.lock().iter().map(adopt).collect())
     }
 
     async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn hawser_node::Process>> {
@@ -105,6 +111,7 @@ impl Executor for Machine {
         let process = self.world.process(&node, &format!("master-{}", id.application().number));
         let container = Container { process: process.clone(), size: permit.size, exit: watch::Sender::new(None) };
         self.containers.lock().insert(id, container.clone());
+        self.leftovers.lock().extend(launch.hadoop().map(|_| id.application()));
         let running = container.clone();
         process.host().detach(async move {
             let result =
@@ -123,11 +130,26 @@ impl Executor for Machine {
         }
         Ok(())
     }
+
+    async fn signal(&self, id: ContainerId, _: Signal) -> io::Result<()> {
+        self.kill(id);
+        Ok(())
+    }
+
+    async fn clear(&self, applications: Option<Vec<ApplicationId>>) -> io::Result<()> {
+        sleep(self.world.millis(0..=5)).await;
+        let is_cleared = |id: &ApplicationId| applications.as_ref().is_none_or(|all| all.contains(id));
+        if let Some((id, _)) = self.running().iter().find(|(id, _)| is_cleared(&id.application())) {
+            self.history.violation(format_args!("the files of {id} were removed while it ran"));
+        }
+        self.leftovers.lock().retain(|id| !is_cleared(id));
+        Ok(())
+    }
 }
 
 async fn run(process: &Process, launch: LaunchSpec) -> anyhow::Result<()> {
-    if launch.program == Program::Named {
-        let lasts = Duration::from_millis(std::str::from_utf8(&launch.arguments[1])?.parse()?);
+    if launch.program != Program::Hawser {
+        let lasts = Duration::from_millis(std::str::from_utf8(&launch.arguments[1])?.trim_matches('\'').parse()?);
         sleep(lasts).await;
         return Ok(());
     }

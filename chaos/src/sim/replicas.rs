@@ -52,8 +52,10 @@ impl Replicas {
         let servers: Vec<_> = self.servers.lock().values().filter_map(Weak::upgrade).collect();
         let states: Vec<_> = servers.iter().map(|server| server.inspect(|_, cluster| cluster.clone())).collect();
         let index = states.first()?.index();
-        let is_empty =
-            index.used == Default::default() && index.demand == Demand::default() && index.unlaunched.is_empty();
+        let is_empty = index.used == Default::default()
+            && index.demand == Demand::default()
+            && index.unlaunched.is_empty()
+            && states[0].facts().leftovers.is_empty();
         match () {
             () if states.len() < expected => Some("a server is down".into()),
             () if states.iter().any(|state| *state != states[0]) => Some("the replicas differ".into()),

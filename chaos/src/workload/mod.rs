@@ -1,13 +1,16 @@
 //! Ordinary clients, which record what they ask and what they are told.
 
 mod auditor;
+mod hadoop;
 mod people;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hawser_client::{Client, ClientConfig, Result};
+use futures_util::TryFutureExt;
+use hawser_client::{Client, ClientConfig};
+use hawser_config::Token;
 use hawser_host::{Host, Task};
 use hawser_model::{ApplicationFilter, ApplicationId, LaunchSpec, NodeState, Resources};
 use parking_lot::Mutex;
@@ -43,6 +46,7 @@ pub(crate) struct Workload {
 
 struct Shared {
     plan: Workload,
+    token: Token,
     random: Mutex<Xoshiro256PlusPlus>,
     acknowledged: Mutex<Vec<ApplicationId>>,
     keys: Mutex<u64>,
@@ -57,7 +61,7 @@ struct Actor {
 
 pub(crate) struct Running {
     observer: Actor,
-    actors: Vec<(&'static str, Task<Result<()>>)>,
+    actors: Vec<(&'static str, Task<anyhow::Result<()>>)>,
     _leaders: Task,
 }
 
@@ -66,20 +70,22 @@ impl Workload {
     pub fn start(self, config: &ClientConfig, host_of: impl Fn(&'static str) -> Host) -> Running {
         let random = Mutex::new(SeedableRng::seed_from_u64(self.seed));
         let (acknowledged, keys, winding_down) = Default::default();
-        let shared = Arc::new(Shared { plan: self, random, acknowledged, keys, winding_down });
+        let shared =
+            Arc::new(Shared { plan: self, token: config.token.clone(), random, acknowledged, keys, winding_down });
         let actor =
             |name| Actor { shared: shared.clone(), client: Client::new(host_of(name), config).with_patience(None) };
         let mut actors = Vec::new();
         macro_rules! spawn {
             ($name:literal, $act:ident $(, $argument:expr)?) => {{
                 let actor = actor($name);
-                actors.push(($name, actor.client.connection.host().clone().spawn(actor.$act($($argument)?))));
+                actors.push(($name, actor.client.connection.host().clone().spawn(actor.$act($($argument)?).err_into())));
             }};
         }
         spawn!("submitter", run_jobs);
         spawn!("writer", submit_and_kill);
         spawn!("reader", read_anywhere);
         spawn!("auditor", audit, false);
+        spawn!("hadoop-master", audit_by_hadoop);
         if shared.plan.probes {
             spawn!("submitter", run_jobs);
             spawn!("probe", audit, true);

@@ -25,17 +25,22 @@ fn found<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl Actor {
+    pub fn fresh_name(&self, kind: &str) -> String {
+        let mut keys = self.shared.keys.lock();
+        *keys += 1;
+        format!("{kind}-{keys}-of-the-workload")
+    }
+
+    pub fn acknowledge(&self, began: usize, key: String, id: ApplicationId) {
+        self.history().add(Event::Submitted { began, key, id });
+        self.shared.acknowledged.lock().push(id);
+    }
+
     pub async fn submit(&self, kind: &str, submission: Submission) -> Result<Submitted> {
-        let key = {
-            let mut keys = self.shared.keys.lock();
-            *keys += 1;
-            format!("{kind}-{keys}-of-the-workload")
-        };
-        let began = self.history().position();
+        let (key, began) = (self.fresh_name(kind), self.history().position());
         let submitted =
             self.client.submit(Submission { name: key.clone(), key: Some(key.clone()), ..submission }).await?;
-        self.history().add(Event::Submitted { began, key, id: submitted.id });
-        self.shared.acknowledged.lock().push(submitted.id);
+        self.acknowledge(began, key, submitted.id);
         Ok(submitted)
     }
 

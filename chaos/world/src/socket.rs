@@ -55,6 +55,12 @@ pub(crate) struct End {
     arrival: Pin<Box<Sleep>>,
 }
 
+impl hawser_host::Socket for End {
+    fn tcp(&self) -> Option<&tokio::net::TcpStream> {
+        None
+    }
+}
+
 impl End {
     pub fn new(world: World, connection: Arc<Mutex<Connection>>, side: usize) -> Self {
         Self { world, connection, side, arrival: Box::pin(sleep_until(Instant::now())) }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hawser_model::{Invalid, UnixMs};
+use hawser_model::{Endings, Invalid, QueuePath, UnixMs};
 use hawser_state::{Application, Asks, Container, Facts};
 use prost::Message;
 
@@ -14,6 +14,7 @@ const CLUSTER: &str = "cluster";
 const NODES: &str = "nodes";
 const RESERVED: &str = "reserved";
 const ARCHIVE: &str = "archive";
+const LEFTOVERS: &str = "leftovers";
 const APPLICATIONS: &str = "applications";
 /// A chunk ends with the message that takes it past this.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -27,6 +28,12 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         queues: facts.queues.to_wire(),
         next_application: facts.next_application,
         next_serial: facts.next_serial.0,
+        endings: Vec::from_iter(
+            facts
+                .endings
+                .iter()
+                .map(|(queue, it)| stored::QueueEndings { queue: queue.to_wire(), endings: it.to_wire() }),
+        ),
     };
     let reserved =
         facts.reserved.into_iter().map(|(id, user)| stored::Reservation { id: id.to_wire(), user: user.to_wire() });
@@ -34,6 +41,7 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         .chain(section(NODES, facts.nodes.into_iter().map(|node| -> stored::Node { node.to_wire() })))
         .chain(section(RESERVED, reserved))
         .chain(section(ARCHIVE, facts.archive.into_iter().map(|it| -> stored::Archived { it.to_wire() })))
+        .chain(section(LEFTOVERS, facts.leftovers.into_iter().map(|it| -> stored::Leftover { it.to_wire() })))
         .chain(section(APPLICATIONS, facts.applications.into_iter().flat_map(|(_, application)| parts(&application))))
 }
 
@@ -84,7 +92,12 @@ impl Decoder {
         let Some(facts) = &mut self.facts else {
             let cluster = (section == CLUSTER).then(|| stored::Cluster::decode(chunk));
             let cluster = cluster.ok_or_else(|| missing("first section"))?.map_err(undecodable)?;
+            let endings = cluster
+                .endings
+                .into_iter()
+                .map(|it| Ok((it.queue.parse::<QueuePath>()?, Endings::from_wire(it.endings)?)));
             self.facts = Some(Facts {
+                endings: endings.collect::<Result<_, Invalid>>()?,
                 next_application: cluster.next_application,
                 next_serial: Convert::from_wire(cluster.next_serial)?,
                 ..Facts::new(Convert::from_wire(cluster.identity)?, Convert::from_wire(cluster.queues)?)
@@ -98,6 +111,9 @@ impl Decoder {
                 facts.reserved.insert(Convert::from_wire(it.id)?, it.user.parse()?);
                 Ok(())
             }),
+            LEFTOVERS => {
+                each(chunk, |it: stored::Leftover| Convert::from_wire(it).map(|it| _ = facts.leftovers.insert(it)))
+            }
             APPLICATIONS => each(chunk, |part| read_part(facts, &mut self.application, part)),
             other => Err(Invalid(format!("the snapshot has a section {other:?} that this version does not know"))),
         }

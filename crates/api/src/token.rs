@@ -21,6 +21,8 @@ enum Purpose {
     NodeKey = 2,
     Permit = 3,
     LogTicket = 4,
+    Voucher = 5,
+    HadoopKey = 6,
 }
 
 fn sign(key: &[u8; 32], purpose: Purpose, body: &[u8]) -> blake3::Hash {
@@ -41,15 +43,43 @@ fn open<M: Message + Default, T: Convert<M>>(key: &[u8; 32], purpose: Purpose, t
     (sign(key, purpose, body) == *signature).then(|| T::from_wire(M::decode(body).ok()?).ok())?
 }
 
-/// The bearer token of a person, a master or a node.
+/// The credential of a person, a master or a node: its claim, and then its signature.
+pub fn seal_credential(key: &SigningKey, principal: &Principal) -> Vec<u8> {
+    seal(&key.0, Purpose::Credential, &Convert::<pb::Credential>::to_wire(principal))
+}
+
+/// A credential as a bearer token.
 pub fn issue(key: &SigningKey, principal: &Principal) -> String {
-    let credential: pb::Credential = principal.to_wire();
-    format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(seal(&key.0, Purpose::Credential, &credential)))
+    format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(seal_credential(key, principal)))
+}
+
+/// The credential inside a bearer token, and who it claims to be. Nothing is checked.
+pub fn unwrap(token: &str) -> Option<(Principal, Vec<u8>)> {
+    let sealed = URL_SAFE_NO_PAD.decode(token.strip_prefix(PREFIX)?).ok()?;
+    Some((claimant(sealed.split_last_chunk::<{ blake3::OUT_LEN }>()?.0)?, sealed))
+}
+
+fn claimant(claim: &[u8]) -> Option<Principal> {
+    Principal::from_wire(pb::Credential::decode(claim).ok()?).ok()
 }
 
 pub fn verify(key: &SigningKey, token: &str) -> Option<Principal> {
     let sealed = URL_SAFE_NO_PAD.decode(token.strip_prefix(PREFIX)?).ok()?;
     open::<pb::Credential, _>(&key.0, Purpose::Credential, &sealed)
+}
+
+/// Who a claim names, and the signature that its maker must prove to know.
+pub fn challenge(key: &SigningKey, claim: &[u8]) -> Option<(Principal, [u8; 32])> {
+    Some((claimant(claim)?, sign(&key.0, Purpose::Credential, claim).into()))
+}
+
+/// One server's word to another that a caller has proved who it is. Only servers can make one.
+pub fn vouch(key: &SigningKey, principal: &Principal) -> Vec<u8> {
+    seal(&key.0, Purpose::Voucher, &Convert::<pb::Credential>::to_wire(principal))
+}
+
+pub fn open_voucher(key: &SigningKey, voucher: &[u8]) -> Option<Principal> {
+    open::<pb::Credential, _>(&key.0, Purpose::Voucher, voucher)
 }
 
 /// What a container's token allows.
@@ -84,6 +114,11 @@ impl fmt::Debug for NodeKey {
 impl NodeKey {
     pub fn derive(key: &SigningKey, node: &NodeName) -> Self {
         Self(sign(&key.0, Purpose::NodeKey, node.as_str().as_bytes()).into())
+    }
+
+    /// For signing in another format, with a key of its own for each `purpose`.
+    pub fn subkey(&self, purpose: &str) -> [u8; 32] {
+        sign(&self.0, Purpose::HadoopKey, purpose.as_bytes()).into()
     }
 
     pub fn seal_permit(&self, permit: &Permit) -> Vec<u8> {

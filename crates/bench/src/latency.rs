@@ -62,7 +62,13 @@ pub(crate) async fn one_grant(master: &mut Master, key: AskKey) -> Result<Contai
 /// The master is `date`, so the process itself says when it ran.
 async fn submit_to_running(rig: &Rig) -> Result<Duration> {
     let launch = LaunchSpec::command(["date", "+%s%N"]);
-    let master = MasterSpec { shape: Resources::new(128, 1).into(), launch, max_attempts: 1, keep_containers: false };
+    let master = MasterSpec {
+        shape: Resources::new(128, 1).into(),
+        launch,
+        max_attempts: 1,
+        keep_containers: false,
+        failure_window: None,
+    };
     let submitted = SystemTime::now();
     let application = rig.client.submit(Submission { master: Some(master), ..Default::default() }).await?.id;
     rig.client.wait(application).await?;

@@ -12,8 +12,11 @@ use hawser_api::token::Permit;
 use hawser_client::{Client, Connection, Master};
 use hawser_config::NodeConfig;
 use hawser_host::{Host, Task};
-use hawser_model::{AskKey, ContainerId, Event, ExitCode, LaunchSpec, MasterEndpoint, NodeSpec, Resources, Submission};
-use hawser_node::{Agent, Executor, MemoryJournal, Process};
+use hawser_model::{
+    ApplicationId, AskKey, ContainerId, Event, ExitCode, LaunchSpec, MasterEndpoint, NodeSpec, Resources, Signal,
+    Submission,
+};
+use hawser_node::{Adopted, Agent, Executor, MemoryJournal, Process};
 
 const NODES_PER_RACK: usize = 40;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(120);
@@ -36,7 +39,7 @@ struct NoProcesses;
 
 #[async_trait]
 impl Executor for NoProcesses {
-    async fn adopt(&self) -> io::Result<Vec<(ContainerId, Box<dyn Process>)>> {
+    async fn adopt(&self) -> io::Result<Vec<Adopted>> {
         Ok(Vec::new())
     }
 
@@ -45,6 +48,14 @@ impl Executor for NoProcesses {
     }
 
     async fn discard(&self, _: Vec<ContainerId>) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn signal(&self, _: ContainerId, _: Signal) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn clear(&self, _: Option<Vec<ApplicationId>>) -> io::Result<()> {
         Ok(())
     }
 }
@@ -63,6 +74,7 @@ impl SimulatedNodes {
                     rack: format!("/rack-{}", number / NODES_PER_RACK).parse()?,
                     partition: task_key().shape.partition,
                     capacity: Resources::new(128 << 10, 128),
+                    stock: None,
                 };
                 agents.push(
                     Agent::start(connection.clone(), spec, Box::new(MemoryJournal::default()), Arc::new(NoProcesses))

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use commands::{app, bench, chaos, daemon, dev, init, logs, node, run, status};
+use commands::{app, bench, chaos, daemon, dev, hadoop_conf, init, logs, node, run, status};
 use hawser_client::{Client, ClientConfig, Host};
 
 /// A replicated cluster resource manager that replaces Hadoop YARN.
@@ -37,9 +37,12 @@ struct Common {
 }
 
 impl Common {
+    fn client_config(&self) -> Result<ClientConfig> {
+        Ok(self.config.as_deref().map_or_else(ClientConfig::find, ClientConfig::read)?)
+    }
+
     fn client(&self) -> Result<Client> {
-        let config = self.config.as_deref().map_or_else(ClientConfig::find, ClientConfig::read)?;
-        Ok(Client::new(Host::system(), &config))
+        Ok(Client::new(Host::system(), &self.client_config()?))
     }
 }
 
@@ -52,6 +55,8 @@ enum Command {
     App(app::App),
     /// Print the output of an application or a container
     Logs(logs::Logs),
+    /// Point Spark, Flink, MapReduce and the yarn command at the cluster
+    HadoopConf(hadoop_conf::HadoopConf),
     /// Show the servers and their leader, with or without a quorum
     Status,
     /// List nodes, or run one
@@ -87,6 +92,7 @@ fn main() -> ExitCode {
         Command::Run(run) => block_on(run.run(&common)),
         Command::App(app) => block_on(app.run(&common)),
         Command::Logs(logs) => block_on(logs.run(&common)),
+        Command::HadoopConf(conf) => block_on(conf.run(&common)),
         Command::Status => block_on(status::run(&common)),
         Command::Node(node::Node::List) => block_on(node::list(&common)),
         Command::Node(node::Node::Start(start)) => start.node(),

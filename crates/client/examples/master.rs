@@ -19,7 +19,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
 async fn submit() -> Result<(), Box<dyn Error>> {
     let program = std::env::current_exe()?;
     let launch = LaunchSpec::command([program.as_os_str().as_encoded_bytes(), b"master"]);
-    let master = MasterSpec { shape: Resources::new(128, 1).into(), launch, max_attempts: 2, keep_containers: false };
+    let master = MasterSpec {
+        shape: Resources::new(128, 1).into(),
+        launch,
+        max_attempts: 2,
+        keep_containers: false,
+        failure_window: None,
+    };
     let client = Client::new(Host::system(), &ClientConfig::find()?);
     let id = client.submit(Submission { name: "example".into(), master: Some(master), ..Default::default() }).await?.id;
     let report = client.wait(id).await?;

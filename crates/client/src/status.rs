@@ -50,6 +50,8 @@ pub struct ClusterStatus {
     pub term: u64,
     /// In order of name.
     pub servers: Vec<ServerStatus>,
+    /// Where Hadoop's clients may call them.
+    pub hadoop_addresses: Vec<String>,
 }
 
 type Answers = BTreeMap<String, std::result::Result<pb::ServerReport, Status>>;
@@ -76,7 +78,13 @@ impl Client {
         let servers: Vec<_> =
             members.iter().map(|member| describe(member, answered(member), term, has_quorum)).collect();
         let leader = servers.iter().find(|server| server.role == Role::Leader).map(|server| server.name.clone());
-        Ok(ClusterStatus { cluster: Convert::from_wire(newest.cluster)?, leader, term, servers })
+        Ok(ClusterStatus {
+            cluster: Convert::from_wire(newest.cluster)?,
+            leader,
+            term,
+            servers,
+            hadoop_addresses: newest.hadoop_addresses,
+        })
     }
 
     /// Asks those that have not been asked.

@@ -49,7 +49,14 @@ impl Keys {
 
     pub fn new(origin: String, folder: PathBuf, written: Table) -> Result<Self, ConfigError> {
         let mut keys = Self { origin, folder, table: Table::new(), known: Vec::new(), missing: None };
-        for (key, value) in written {
+        // TOML reads `hadoop.listen` as a table, unless it is quoted.
+        let flattened = written.into_iter().flat_map(|(key, value)| match value {
+            Value::Table(group) if canonical(&key) == "hadoop" => {
+                group.into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value)).collect()
+            }
+            value => vec![(key, value)],
+        });
+        for (key, value) in flattened {
             if keys.table.insert(canonical(&key), value).is_some() {
                 return Err(keys.error(format!("`{}` is given twice", canonical(&key))));
             }
@@ -97,6 +104,17 @@ impl Keys {
     /// A relative path starts from the file's own folder.
     pub fn path(&mut self, key: &'static str) -> Result<PathBuf, ConfigError> {
         self.required::<PathBuf>(key).map(|path| self.folder.join(path))
+    }
+
+    pub fn optional_path(&mut self, key: &'static str) -> Result<Option<PathBuf>, ConfigError> {
+        Ok(self.optional::<PathBuf>(key)?.map(|path| self.folder.join(path)))
+    }
+
+    /// A list whose items may also be joined by commas, as they are in Hadoop's files and on a command line.
+    pub fn comma_list<T: FromStr<Err: Display>>(&mut self, key: &'static str) -> Result<Vec<T>, ConfigError> {
+        let joined = self.list::<String>(key)?;
+        let items = joined.iter().flat_map(|it| it.split(',')).filter(|item| !item.trim().is_empty());
+        items.map(|item| self.parse(key, item.into())).collect()
     }
 
     /// One value counts as a list of one.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hawser_model::{Mebibytes, NodeName, Partition, Rack, Resources};
 
 use crate::file::Keys;
-use crate::{Address, ClientConfig, ConfigError, Logging};
+use crate::{Address, ClientConfig, ConfigError, HadoopNodeSettings, Logging};
 
 /// YARN's list, and what a process needs to know its user.
 const INHERITED: [&str; 14] = [
@@ -42,6 +42,7 @@ pub struct NodeConfig {
     pub log_retention: Duration,
     /// The variables of the agent that containers get too.
     pub inherit_env: Vec<String>,
+    pub hadoop: HadoopNodeSettings,
     pub logging: Logging,
 }
 
@@ -78,6 +79,7 @@ impl NodeConfig {
             stop_grace: keys.duration("stop-grace", Duration::ZERO, Duration::from_secs(2))?,
             log_retention: keys.duration("log-retention", Duration::from_secs(1), Duration::from_secs(3 * 86_400))?,
             inherit_env: INHERITED.map(String::from).into_iter().chain(keys.list("inherit-env")?).collect(),
+            hadoop: HadoopNodeSettings::take(keys)?,
             logging: Logging::take(keys)?,
         })
     }

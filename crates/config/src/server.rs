@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::file::Keys;
-use crate::{Address, ConfigError, Logging};
+use crate::{Address, ConfigError, HadoopServerSettings, Logging};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerConfig {
@@ -16,7 +16,7 @@ pub struct ServerConfig {
 }
 
 /// Only a leader's verdicts reach the log, never these, so servers may differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerSettings {
     pub node_expiry: Duration,
     pub master_expiry: Duration,
@@ -24,6 +24,7 @@ pub struct ServerSettings {
     pub max_finished_applications: u32,
     /// The least that the log grows between snapshots.
     pub snapshot_after_bytes: u64,
+    pub hadoop: HadoopServerSettings,
 }
 
 impl Default for ServerSettings {
@@ -35,6 +36,7 @@ impl Default for ServerSettings {
             max_finished_applications: 10_000,
             // Below this, the syncs of a snapshot cost more than the log that it saves.
             snapshot_after_bytes: 128 << 10,
+            hadoop: HadoopServerSettings::default(),
         }
     }
 }
@@ -61,6 +63,7 @@ impl ServerConfig {
                 snapshot_after_bytes: keys
                     .optional("snapshot-after-kb")?
                     .map_or(default.snapshot_after_bytes, |kb: NonZeroU32| u64::from(kb.get()) << 10),
+                hadoop: HadoopServerSettings::take(keys)?,
             },
             logging: Logging::take(keys)?,
         })

@@ -9,7 +9,7 @@ use crate::file::{Keys, canonical};
 use crate::{ConfigError, NodeConfig, ServerConfig};
 
 /// YARN's key, ours, and the unit of YARN's bare number.
-const YARN_NAMES: [(&str, &str, &str); 8] = [
+const YARN_NAMES: [(&str, &str, &str); 10] = [
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "node-expiry", "ms"),
     ("yarn.am.liveness-monitor.expiry-interval-ms", "master-expiry", "ms"),
     ("yarn.resourcemanager.rm.container-allocation.expiry-interval-ms", "launch-expiry", "ms"),
@@ -18,6 +18,8 @@ const YARN_NAMES: [(&str, &str, &str); 8] = [
     ("yarn.nodemanager.resource.cpu-vcores", "vcores", ""),
     ("yarn.nodemanager.sleep-delay-before-sigkill.ms", "stop-grace", "ms"),
     ("yarn.nodemanager.log.retain-seconds", "log-retention", "s"),
+    ("yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs", "hadoop.master-token-interval", "s"),
+    ("yarn.nodemanager.localizer.cache.target-size-mb", "hadoop.cache-size", ""),
 ];
 
 /// These tell one process from another, so no single value can suit them all.

@@ -132,6 +132,7 @@ impl DevCluster {
     /// Starts what is stopped, and returns once there is a leader and every process has joined it.
     pub async fn up(&self) -> Result<()> {
         let sites = self.layout.sites()?;
+        self.layout.write_hadoop_conf()?;
         self.start_all(&sites).await?;
         let started: Vec<_> = sites.iter().map(|site| site.name.as_str()).collect();
         self.unless_one_exits(&started, self.joined(&sites)).await

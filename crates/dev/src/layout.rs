@@ -7,6 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use hawser_config::{Address, ClientConfig, NodeConfig, ServerConfig, Setting, write_private};
+use hawser_hadoop::conf;
 use hawser_host::Host;
 use hawser_model::{ClusterId, Principal, QueueTree, User, require};
 use hawser_server::{Founding, folder};
@@ -16,6 +17,7 @@ use crate::Result;
 
 /// A node's file without the node, from which any other is made.
 const NODE_TEMPLATE: &str = "node.toml";
+const HADOOP_CONF: &str = "hadoop";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -115,6 +117,32 @@ impl Layout {
         self.0.join(NODE_TEMPLATE)
     }
 
+    pub fn hadoop_conf(&self) -> PathBuf {
+        self.0.join(HADOOP_CONF)
+    }
+
+    /// It is outside that folder, all of which Spark ships to its containers.
+    pub fn hadoop_token(&self) -> PathBuf {
+        self.0.join("hadoop-token")
+    }
+
+    /// Writes the settings and the token with which stock clients act as the administrator.
+    pub fn write_hadoop_conf(&self) -> Result<()> {
+        let client = ClientConfig::read(&self.client_config())?;
+        let mut addresses = Vec::from_iter(client.servers.iter().map(ToString::to_string));
+        fs::create_dir_all(self.hadoop_conf())?;
+        let mut folder = conf::Folder::read(&self.hadoop_conf())?;
+        folder.name_token_file(&self.hadoop_token().to_string_lossy());
+        folder.name_servers(&addresses);
+        folder.write()?;
+        for name in self.names(Kind::Server) {
+            addresses.extend(
+                ServerConfig::read(&self.config(&name))?.settings.hadoop.listen.iter().map(ToString::to_string),
+            );
+        }
+        Ok(conf::write_token(&self.hadoop_token(), &client.token, &addresses)?)
+    }
+
     pub fn config(&self, name: &str) -> PathBuf {
         self.0.join(format!("{name}.toml"))
     }
@@ -155,6 +183,7 @@ impl Layout {
             [("name", &*name), ("data", &name), ("listen", address.as_str())]
                 .map(|(key, value)| (key.into(), value.into())),
         );
+        table.entry("hadoop.conf-dir").or_insert_with(|| HADOOP_CONF.into());
         write(self.config(&name), table, Kind::Node, &[])?;
         Ok(Site { kind: Kind::Node, name, address })
     }

@@ -4,6 +4,7 @@
 //! them. Monotonic time is tokio's, which a simulator pauses. Disks and child processes have seams of their own,
 //! beside the code that uses them. This crate knows nothing of Raft or of applications.
 
+mod divert;
 mod folder;
 mod grpc;
 mod system;
@@ -23,12 +24,14 @@ pub use folder::FolderLock;
 pub use grpc::{KeepAlive, root_cause};
 
 /// An ordered, reliable stream of bytes.
-pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
+    /// The kernel's socket beneath it, if it has one.
+    fn tcp(&self) -> Option<&tokio::net::TcpStream>;
+}
 
 #[async_trait]
 pub trait Listener: Send {
+    /// Dropping the future loses no connection.
     async fn accept(&mut self) -> io::Result<Box<dyn Socket>>;
 }
 

@@ -54,3 +54,9 @@ impl Listener for TcpListener {
         Ok(Box::new(stream))
     }
 }
+
+impl Socket for TcpStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self)
+    }
+}

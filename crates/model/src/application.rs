@@ -1,10 +1,10 @@
 //! An application as it is submitted, and the words for how it stands.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::limits::{NAME_BYTES, TAGS, TEXT_BYTES, check_length};
-use crate::names::check_name;
-use crate::{ApplicationId, Invalid, LaunchSpec, QueuePath, Shape, require};
+use crate::{ApplicationId, Invalid, LaunchSpec, Partition, QueuePath, Shape, require};
 
 crate::words! {
     /// YARN's states. Its earlier ones never show, as an application is accepted by the entry that submits it.
@@ -39,6 +39,8 @@ pub struct MasterSpec {
     pub max_attempts: u32,
     /// Whether containers outlive their master, and pass to the next.
     pub keep_containers: bool,
+    /// Failures longer ago than this do not count either.
+    pub failure_window: Option<Duration>,
 }
 
 impl MasterSpec {
@@ -63,6 +65,12 @@ pub struct Submission {
     pub master: Option<MasterSpec>,
     /// A container that the master will need. The submission is refused if no node could hold it.
     pub needs: Option<Shape>,
+    /// It is killed this long after it was submitted.
+    pub lifetime: Option<Duration>,
+    /// Its master speaks Hadoop's protocols and not ours, so stock NodeManagers can run its containers too.
+    pub is_hadoop: bool,
+    /// For the asks of such a master that name none.
+    pub default_partition: Option<Partition>,
 }
 
 impl Submission {
@@ -74,11 +82,18 @@ impl Submission {
             check_length("the key", key.len(), NAME_BYTES)?;
         }
         require!(self.tags.len() <= TAGS, "an application has at most {TAGS} tags");
-        self.tags.iter().try_for_each(|tag| check_name("a tag", tag))?;
+        for tag in &self.tags {
+            check_length("a tag", tag.len(), NAME_BYTES)?;
+            require!(!tag.is_empty() && !tag.contains(char::is_control), "{tag:?} cannot be a tag");
+        }
         if let Some(master) = &self.master {
             require!(master.max_attempts > 0, "a master needs at least one attempt");
             master.shape.size.validate()?;
             master.launch.validate()?;
+            require!(
+                master.launch.hadoop().is_some() == self.is_hadoop,
+                "Hadoop's commands are for Hadoop's applications, which have no others"
+            );
             let reserved = MasterSpec::CONFIG_FILE;
             require!(
                 master.launch.files.iter().all(|file| file.name != reserved),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{AskKey, ContainerId, GrantSerial, Incarnation, Locality, NodeId};
+use crate::{AskKey, ContainerId, GrantSerial, Incarnation, Locality, NodeId, Resources, UnixMs};
 
 /// The right to run one container on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +14,24 @@ pub struct Grant {
     pub node: NodeId,
     pub incarnation: Incarnation,
     pub serial: GrantSerial,
+    pub at: UnixMs,
+    /// Counts the changes of its size, which is the one in `key`.
+    pub version: u32,
+}
+
+/// A master's wish to make one of its containers larger or smaller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resize {
+    pub container: ContainerId,
+    /// The one that the master knows.
+    pub version: u32,
+    pub size: Resources,
+    pub grows: bool,
+}
+
+crate::words! {
+    /// Sent to the process group of a container's command.
+    Signal { Quit = "SIGQUIT", Terminate = "SIGTERM", Kill = "SIGKILL" }
 }
 
 crate::words! {
@@ -39,6 +57,7 @@ impl ExitCode {
     pub const ABORTED: Self = Self(-100);
     pub const DISKS_FAILED: Self = Self(-101);
     pub const PREEMPTED: Self = Self(-102);
+    pub const KILLED_BY_MASTER: Self = Self(-105);
     pub const KILLED_BY_SERVER: Self = Self(-106);
     pub const APPLICATION_ENDED: Self = Self(-107);
 

@@ -6,15 +6,16 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::limits::{LAUNCH_BYTES, TEXT_BYTES, check_length};
-use crate::{Invalid, UnixMs, require};
+use crate::{HadoopLaunch, Invalid, SharedFile, UnixMs, require};
 
-crate::words! {
-    Program {
-        /// The first argument names it, by a path or through `PATH`. No shell is involved.
-        Named = "named",
-        /// The node's own `hawser` binary, wherever that is installed.
-        Hawser = "hawser",
-    }
+#[derive(Clone, PartialEq, Eq)]
+pub enum Program {
+    /// The first argument names it, by a path or through `PATH`. No shell is involved.
+    Named,
+    /// The node's own `hawser` binary, wherever that is installed.
+    Hawser,
+    /// The arguments are joined into a command, which is run as YARN runs it. Only Hadoop's clients send these.
+    Hadoop(Box<HadoopLaunch>),
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub enum FileSource {
         path: String,
         modified: UnixMs,
     },
+    /// Linked from the node's cache. Only for [`Program::Hadoop`].
+    Shared(Box<SharedFile>),
 }
 
 /// Put in the container's working folder before it starts, and made executable.
@@ -58,15 +61,24 @@ impl LaunchSpec {
         Self { program: Program::Named, arguments, environment: BTreeMap::new(), files: Vec::new() }
     }
 
+    pub fn hadoop(&self) -> Option<&HadoopLaunch> {
+        match &self.program {
+            Program::Hadoop(hadoop) => Some(hadoop),
+            Program::Named | Program::Hawser => None,
+        }
+    }
+
     /// Each item counts for a few bytes besides its own, so that a million empty ones are not free.
     pub fn bytes(&self) -> usize {
         let files = self.files.iter().map(|file| match &file.source {
             FileSource::Inline(content) => file.name.len() + content.len(),
             FileSource::Folder => file.name.len(),
             FileSource::Path { path, .. } => file.name.len() + path.len(),
+            FileSource::Shared(it) => file.name.len() + it.url.bytes() + it.pattern.as_ref().map_or(0, String::len),
         });
         let variables = self.environment.iter().map(|(name, value)| name.len() + value.len());
-        self.arguments.iter().map(Bytes::len).chain(variables).chain(files).map(|bytes| bytes + 8).sum()
+        let items = self.arguments.iter().map(Bytes::len).chain(variables).chain(files);
+        items.chain(self.hadoop().map(HadoopLaunch::bytes)).map(|bytes| bytes + 8).sum()
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
@@ -80,7 +92,8 @@ impl LaunchSpec {
 
     fn validate_within(&self, limit: usize) -> Result<(), Invalid> {
         check_length("the command, with its environment and inline files,", self.bytes(), limit)?;
-        require!(self.arguments.first().is_some_and(|first| !first.is_empty()), "the command is empty");
+        let is_hadoop = self.hadoop().is_some();
+        require!(is_hadoop || self.arguments.first().is_some_and(|first| !first.is_empty()), "the command is empty");
         require!(!self.arguments.iter().any(|argument| argument.contains(&0)), "an argument holds a NUL byte");
         for (name, value) in &self.environment {
             require!(!name.is_empty() && !name.contains(['=', '\0']), "{name:?} cannot name an environment variable");
@@ -92,6 +105,10 @@ impl LaunchSpec {
             let stays_inside = name.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0'));
             require!(stays_inside, "{name:?} does not name a file inside the working folder");
             require!(names.insert(name), "two files are named {name:?}");
+            require!(
+                matches!(source, FileSource::Shared(_)) == is_hadoop,
+                "{name:?}: shared files are for Hadoop's commands, which have no others"
+            );
             if let FileSource::Path { path, .. } = source {
                 require!(path.starts_with('/'), "the path {path:?} is not absolute");
             }

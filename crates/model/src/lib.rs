@@ -3,8 +3,10 @@
 
 mod application;
 mod ask;
+mod attempt;
 mod container;
 mod delivery;
+mod hadoop;
 mod ids;
 mod launch;
 pub mod limits;
@@ -17,15 +19,19 @@ mod resources;
 
 pub use application::{ApplicationState, FinalStatus, MasterEndpoint, MasterSpec, Submission};
 pub use ask::{Ask, AskKey, Change, Locality, Place, Shape};
-pub use container::{Completion, ContainerState, Exit, ExitCode, Grant};
+pub use attempt::{AttemptReport, AttemptState};
+pub use container::{Completion, ContainerState, Exit, ExitCode, Grant, Resize, Signal};
 pub use delivery::{Container, Delivery, Event, Finished, NodeChange, Registration};
+pub use hadoop::{HadoopLaunch, MasterAccess, Retry, SharedFile, Unpack, Url, Visibility};
 pub use ids::{ApplicationId, AttemptId, ClusterId, ContainerId, Cursor, GrantSerial, Incarnation, NodeId, UnixMs};
 pub use launch::{FileSource, LaunchSpec, LocalFile, Program};
 pub use names::{NodeName, Partition, QueuePath, Rack, User};
-pub use node::{NodeSpec, NodeState};
+pub use node::{NodeManager, NodeSpec, NodeState};
 pub use principal::Principal;
 pub use queue::{QueueSpec, QueueTree};
-pub use report::{ApplicationFilter, ApplicationReport, ContainerReport, LogSource, NodeReport};
+pub use report::{
+    ApplicationFilter, ApplicationReport, ContainerReport, Endings, LogSource, NodeReport, QueueReport, Usage,
+};
 pub use resources::{Mebibytes, Resources};
 
 /// Why a value cannot be accepted, in words for the person who gave it.

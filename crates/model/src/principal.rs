@@ -1,6 +1,6 @@
 //! Who holds a token.
 
-use crate::{AttemptId, User};
+use crate::{ApplicationId, AttemptId, User};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Principal {
@@ -10,6 +10,13 @@ pub enum Principal {
         is_admin: bool,
     },
     /// May act for this one attempt, and only while it is current.
-    Master(AttemptId),
+    Master {
+        attempt: AttemptId,
+        /// Counts the renewals of its token.
+        generation: u32,
+    },
+    /// An application as a client. While it lasts, it may read and submit as its user, and change itself and what it
+    /// has submitted.
+    Delegate(ApplicationId),
     Node,
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::{
     ApplicationId, ApplicationState, ContainerId, ContainerState, Exit, FinalStatus, MasterEndpoint, NodeName,
-    NodeSpec, NodeState, QueuePath, Resources, UnixMs, User,
+    NodeSpec, NodeState, Partition, QueuePath, Resources, UnixMs, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,46 @@ pub struct ApplicationReport {
     pub ended_containers: u64,
     /// Why something that it wants has not been granted. Empty when it wants nothing.
     pub waiting_on: String,
+    /// When its first master was given a container.
+    pub launched_at: Option<UnixMs>,
+    /// When it is to be killed.
+    pub deadline: Option<UnixMs>,
+    /// The application that submitted it.
+    pub parent: Option<ApplicationId>,
+    pub is_unmanaged: bool,
+    pub has_master_container: bool,
+    pub master_partition: Option<Partition>,
+    pub default_partition: Option<Partition>,
+    pub usage: Usage,
+}
+
+/// What its containers have held, times how long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub memory_mb_ms: u64,
+    pub vcore_ms: u64,
+}
+
+/// How many applications have ended in each way, since the cluster was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Endings {
+    pub finished: u64,
+    pub failed: u64,
+    pub killed: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueueReport {
+    pub path: QueuePath,
+    pub accepted_applications: u64,
+    pub running_applications: u64,
+    pub endings: Endings,
+    /// Of those applications.
+    pub users: BTreeSet<User>,
+    pub used: Resources,
+    pub containers: u64,
+    pub pending: Resources,
+    pub pending_containers: u64,
 }
 
 impl ApplicationReport {
@@ -47,6 +87,9 @@ pub struct ContainerReport {
     pub id: ContainerId,
     pub node: NodeName,
     pub request_id: i64,
+    pub priority: i32,
+    /// Of a live one.
+    pub granted_at: Option<UnixMs>,
     pub size: Resources,
     pub state: ContainerState,
     pub exit: Option<Exit>,

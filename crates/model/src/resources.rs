@@ -65,6 +65,11 @@ impl Resources {
         self.combine(other, u64::saturating_sub)
     }
 
+    #[must_use]
+    pub fn times(&self, count: u64) -> Self {
+        self.combine(self, |amount, _| amount.saturating_mul(count))
+    }
+
     /// The larger amount of each resource.
     #[must_use]
     pub fn widened(&self, other: &Self) -> Self {

@@ -4,19 +4,32 @@ use std::io;
 
 use async_trait::async_trait;
 use hawser_api::token::Permit;
-use hawser_model::{ContainerId, Exit, LaunchSpec};
+use hawser_model::{ApplicationId, ContainerId, Exit, LaunchSpec, Resources, Signal};
 use tokio_util::sync::CancellationToken;
 
 /// A container lasts, and then its exit does, until it is discarded, whatever becomes of the agent.
 #[async_trait]
 pub trait Executor: Send + Sync {
     /// Every container that an earlier agent started and did not discard, running or not.
-    async fn adopt(&self) -> io::Result<Vec<(ContainerId, Box<dyn Process>)>>;
+    async fn adopt(&self) -> io::Result<Vec<Adopted>>;
 
     async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn Process>>;
 
     /// Removes what is left of containers that have ended, apart from their logs.
     async fn discard(&self, containers: Vec<ContainerId>) -> io::Result<()>;
+
+    /// Does nothing to a container that has ended.
+    async fn signal(&self, id: ContainerId, signal: Signal) -> io::Result<()>;
+
+    /// Removes what these applications kept beyond their containers, or with `None`, what any did.
+    async fn clear(&self, applications: Option<Vec<ApplicationId>>) -> io::Result<()>;
+}
+
+pub struct Adopted {
+    pub id: ContainerId,
+    /// As it was started.
+    pub size: Resources,
+    pub process: Box<dyn Process>,
 }
 
 #[async_trait]

@@ -1,21 +1,38 @@
-//! The service through which masters start containers.
+//! The service through which native masters start containers.
 
-use hawser_api::pb;
 use hawser_api::pb::launcher_server::{Launcher, LauncherServer};
+use hawser_api::{Convert, pb};
 use hawser_model::limits::LAUNCH_BYTES;
+use hawser_model::{LaunchSpec, require};
 use tonic::service::Routes;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
-use crate::agent::Starter;
+use crate::{Desk, Refusal};
 
-pub(crate) fn routes(starter: Starter) -> Routes {
+pub(crate) fn routes(desk: Desk) -> Routes {
     // The token is inside the message, so this much is read from anyone.
-    Routes::new(LauncherServer::new(starter).max_decoding_message_size(2 * LAUNCH_BYTES))
+    Routes::new(LauncherServer::new(desk).max_decoding_message_size(2 * LAUNCH_BYTES))
+}
+
+async fn start(desk: &Desk, request: pb::StartRequest) -> Result<(), Refusal> {
+    let permit = desk.key()?.open_permit(&request.token).ok_or(Refusal::NotForThisNode)?;
+    let launch = LaunchSpec::from_wire(request.launch)?;
+    require!(launch.hadoop().is_none(), "Hadoop's commands are started by Hadoop's protocol");
+    desk.start(permit, launch).await
 }
 
 #[tonic::async_trait]
-impl Launcher for Starter {
+impl Launcher for Desk {
     async fn start(&self, request: Request<pb::StartRequest>) -> Result<Response<pb::StartReply>, Status> {
-        Starter::start(self, request.into_inner()).await.map(|()| Response::new(pb::StartReply {}))
+        let result = start(self, request.into_inner()).await;
+        result.map(|()| Response::new(pb::StartReply {})).map_err(|refusal| {
+            let code = match refusal {
+                Refusal::NotYet => Code::Unavailable,
+                Refusal::NotForThisNode => Code::Unauthenticated,
+                Refusal::Lost(_) | Refusal::Expired(_) | Refusal::Unknown(_) => Code::FailedPrecondition,
+                Refusal::Invalid(_) => Code::InvalidArgument,
+            };
+            Status::new(code, refusal.to_string())
+        })
     }
 }

@@ -1,4 +1,5 @@
-//! The agent on each worker: it starts containers for valid tokens, watches them, and keeps their logs.
+//! The agent on each worker: it starts containers for valid tokens, watches them, keeps their logs, and serves
+//! the output of maps.
 //! Never touches Raft or queues.
 //!
 //! [`Agent`] is the logic, and reaches the machine only through a [`Journal`] and an [`Executor`]. [`Node`] joins it to
@@ -8,12 +9,14 @@ mod agent;
 mod executor;
 mod journal;
 mod launcher;
+mod local;
 mod logs;
 mod node;
 mod process;
+mod shuffle;
 
-pub use agent::{Agent, Error};
-pub use executor::{Executor, Process};
+pub use agent::{Agent, Desk, Error, Refusal, Standing, Steering};
+pub use executor::{Adopted, Executor, Process};
 pub use journal::{FileJournal, Journal, MemoryJournal};
 pub use node::Node;
 pub use process::{SUPERVISOR_COMMAND, stop_all_containers, supervise};

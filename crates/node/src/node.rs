@@ -7,22 +7,29 @@ use std::sync::Arc;
 
 use hawser_client::Connection;
 use hawser_config::NodeConfig;
-use hawser_host::{FolderLock, Host, Task};
+use hawser_host::{FolderLock, Host, Listener, Task};
 use hawser_model::NodeSpec;
 
+use crate::local::Local;
 use crate::logs::{self, LogFolder};
-use crate::process::Processes;
-use crate::{Agent, Error, FileJournal};
+use crate::process::{Processes, trim_regularly};
+use crate::shuffle::Shuffle;
+use crate::{Agent, Desk, Error, FileJournal};
 
 /// Dropping it stops the agent, and none of its containers.
 pub struct Node {
     agent: Agent,
-    _tasks: [Task; 2],
+    _tasks: [Task; 3],
     _lock: FolderLock,
 }
 
 impl Node {
-    pub async fn start(host: Host, config: NodeConfig) -> io::Result<Self> {
+    /// `edges` may take further protocols off the node's port, and gives back the rest.
+    pub async fn start(
+        host: Host,
+        config: NodeConfig,
+        edges: impl FnOnce(&Host, Desk, Box<dyn Listener>) -> Box<dyn Listener>,
+    ) -> io::Result<Self> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&config.data);
         made.map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", config.data.display())))?;
         let lock = FolderLock::take(&config.data)?;
@@ -34,14 +41,22 @@ impl Node {
             rack: config.rack.clone(),
             partition: config.label.clone(),
             capacity: config.capacity.clone(),
+            stock: None,
         };
-        let logs = LogFolder(config.data.join("logs"));
-        let executor = Arc::new(Processes::new(host.clone(), &config, spec.name.clone(), logs.clone())?);
+        // Containers are told these paths.
+        let data = config.data.canonicalize()?;
+        let (logs, local) = (LogFolder(data.join("logs")), Local(data.join("local")));
+        let executor = Arc::new(Processes::new(host.clone(), &config, spec.clone(), logs.clone(), local.clone())?);
+        let shuffle = Shuffle::new(host.clone(), local.clone(), spec.host_and_port().1);
         let journal = Box::new(FileJournal { host: host.clone(), path: config.data.join("journal") });
         tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, "node started");
         let agent = Agent::start(Connection::open(host.clone(), &config.cluster), spec, journal, executor).await?;
         let routes = agent.routes().add_service(logs::service(host.clone(), logs.clone(), agent.window()));
+        let listener = edges(&host, agent.desk(), listener);
+        let listener =
+            host.divert(listener, hawser_hadoop_wire::shuffle::GREETING, move |socket| shuffle.clone().serve(socket));
         let tasks = [
+            host.spawn(trim_regularly(host.clone(), local, config.hadoop.cache_size)),
             host.spawn(host.clone().serve(listener, routes)),
             host.spawn(logs.expire_regularly(host.clone(), config.log_retention, agent.window())),
         ];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use hawser_model::{Locality, NodeId, NodeName, NodeState, QueueSpec, Resources, Shape};
+use hawser_model::{ContainerId, Locality, NodeId, NodeName, NodeState, QueueSpec, Resources, Shape};
 use hawser_state::{Application, Cluster, Group, Phase, Stage};
 
 use crate::Conditions;
@@ -21,6 +21,7 @@ pub enum Wait {
     /// It has a grant there that cannot be started.
     SilentNode(NodeName),
     UnreadEvents,
+    RoomToGrow(ContainerId),
     NoNodes,
     /// Nodes, counted by the first check that each failed.
     NoNodeFits {
@@ -43,6 +44,7 @@ impl fmt::Display for Wait {
             }
             Self::MasterStarting => f.write_str("its master has not registered yet"),
             Self::UnreadEvents => f.write_str("its master has not read its earlier grants"),
+            Self::RoomToGrow(container) => write!(f, "{container} is to grow, and its node has no room"),
             Self::NoNodes => f.write_str("no node has joined the cluster"),
             Self::NoNodeFits { size, rejected } => {
                 let counts: Vec<_> = rejected.iter().map(|(cause, count)| format!("{count} {cause}")).collect();
@@ -80,7 +82,10 @@ pub fn explain(cluster: &Cluster, application: &Application, conditions: Conditi
     if attempt.stage == Stage::Starting {
         return Some(Wait::MasterStarting);
     }
-    let (key, group) = attempt.asks.groups().next()?;
+    let Some((key, group)) = attempt.asks.groups().next() else {
+        let growing = cluster.index().growing.iter().find(|it| it.application() == application.id)?;
+        return Some(Wait::RoomToGrow(*growing));
+    };
     Some(if attempt.outbox.room_for_grants() == 0 {
         Wait::UnreadEvents
     } else {
@@ -104,6 +109,7 @@ impl Survey<'_> {
             let level = group.map(|group| (group, levels.into_iter().find(|&level| group.allows(&node.spec, level))));
             let cause = match level {
                 _ if node.spec.partition != shape.partition => "with another label",
+                _ if !self.application.can_run_on(&node.spec) => "only for Hadoop's applications",
                 _ if node.state == NodeState::Lost => "lost",
                 _ if self.conditions.silent.contains(&NodeId(position as u32)) => "silent",
                 _ if self.application.attempt.blacklist.contains(&node.spec.name) => "blacklisted",

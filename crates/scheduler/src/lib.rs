@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hawser_model::{NodeId, QueueSpec, UnixMs};
-use hawser_state::Cluster;
-use hawser_state::command::Place;
+use hawser_state::command::{Grow, Place};
+use hawser_state::{Cluster, Command};
 
 pub use explain::{Wait, explain};
 use limits::MasterBudget;
@@ -27,9 +27,16 @@ pub struct Conditions<'a> {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
+    pub growths: Vec<Grow>,
     pub places: Vec<Place>,
     /// When time alone may allow more. Any change to the state may do so sooner.
     pub again_in: Option<Duration>,
+}
+
+impl Plan {
+    pub fn into_commands(self) -> impl Iterator<Item = Command> {
+        self.growths.into_iter().map(Command::from).chain(self.places.into_iter().map(Command::from))
+    }
 }
 
 /// One plan is one log entry, applied without a break: this many grants take a few milliseconds.
@@ -37,6 +44,10 @@ pub const GRANTS_PER_PLAN: usize = 5000;
 
 pub fn plan(cluster: &Cluster, conditions: Conditions<'_>) -> Plan {
     let mut planner = None;
+    // These come first, as each can use only the one node.
+    for &container in &cluster.index().growing {
+        planner.get_or_insert_with(|| Planner::new(cluster, conditions)).grow(container);
+    }
     for queue in &cluster.facts().queues.leaves {
         if cluster.index().demand.queue(&queue.path).is_some_and(|load| !load.waiting.is_empty()) {
             serve_in_order(planner.get_or_insert_with(|| Planner::new(cluster, conditions)), cluster, queue);
@@ -56,7 +67,7 @@ fn serve_in_order<'a>(planner: &mut Planner<'a>, cluster: &'a Cluster, queue: &Q
     loop {
         lines.retain_mut(|(want, line)| {
             line.peek().is_some()
-                && planner.may_place(&want.shape)
+                && planner.may_place(&want.shape, want.is_hadoop)
                 && (!want.for_master || budget.allows(&want.shape.size))
         });
         let Some(next) = lines.iter_mut().filter_map(|(_, line)| line.peek().copied()).min() else { return };

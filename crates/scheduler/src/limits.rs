@@ -57,7 +57,8 @@ impl Leeway {
     ) -> Self {
         let Some(need) = &application.submission.needs else { return Self::Anywhere };
         let index = cluster.index();
-        let nodes = index.pools.find(&need.partition, None).map_or(&[][..], |pool| index.pools.get(pool).nodes());
+        let nodes =
+            index.pools.find(&need.partition, None, false).map_or(&[][..], |pool| index.pools.get(pool).nodes());
         let mut holders = nodes.iter().filter_map(|&id| {
             let capacity = &cluster.node(id).filter(|node| node.state == NodeState::Running)?.spec.capacity;
             let room = capacity.less(&index.loads[id.index()].used_by_masters);

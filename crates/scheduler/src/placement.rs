@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hawser_model::{Locality, NodeId, QueueSpec, Rack, Resources, Shape, UnixMs};
-use hawser_state::command::{Place, Spot};
-use hawser_state::index::PoolId;
-use hawser_state::{Application, Cluster, Group};
+use hawser_model::{ContainerId, Locality, NodeId, QueueSpec, Rack, Resources, Shape, UnixMs};
+use hawser_state::command::{Grow, Place, Spot};
+use hawser_state::{Application, Cluster, Container, Group};
 
 use crate::limits::Leeway;
-use crate::scratch::Scratch;
+use crate::scratch::{Reach, Scratch};
 use crate::{Conditions, GRANTS_PER_PLAN, Plan};
 
 pub(crate) struct Planner<'a> {
     cluster: &'a Cluster,
     now: UnixMs,
     scratch: Scratch<'a>,
-    /// Shapes that a whole search found no room for. Room only shrinks during a plan.
-    exhausted: BTreeSet<&'a Shape>,
+    /// Shapes that a whole search found no room for. Room only shrinks during a plan. Each says whether
+    /// the search took in stock NodeManagers.
+    exhausted: BTreeSet<(&'a Shape, bool)>,
     /// The masters that this plan has put on each node.
     masters: BTreeMap<NodeId, Resources>,
     grants_left: usize,
@@ -48,20 +48,32 @@ impl<'a> Planner<'a> {
         self.plan
     }
 
-    fn pool(&self, shape: &Shape, rack: Option<&Rack>) -> Option<PoolId> {
-        self.cluster.index().pools.find(&shape.partition, rack)
+    fn reach(&self, shape: &Shape, rack: Option<&Rack>, is_hadoop: bool) -> Reach {
+        let find = |stock| self.cluster.index().pools.find(&shape.partition, rack, stock);
+        [find(false), is_hadoop.then(|| find(true)).flatten()]
     }
 
     /// False only if nothing of this shape can be placed in the rest of the plan.
-    pub fn may_place(&self, shape: &Shape) -> bool {
+    pub fn may_place(&self, shape: &Shape, is_hadoop: bool) -> bool {
         self.grants_left > 0
-            && !self.exhausted.contains(shape)
-            && self.pool(shape, None).is_some_and(|pool| self.scratch.may_hold(pool, &shape.size))
+            && !self.exhausted.contains(&(shape, is_hadoop))
+            && self.reach(shape, None, is_hadoop).into_iter().flatten().any(|it| self.scratch.may_hold(it, &shape.size))
+    }
+
+    pub fn grow(&mut self, container: ContainerId) {
+        let Some(Container { grant, wanted_size: Some(size), .. }) = self.cluster.container(container) else { return };
+        let more = size.less(&grant.key.shape.size);
+        if self.grants_left > 0 && more.fits_in(self.scratch.free(grant.node)) {
+            self.scratch.take(grant.node, &more);
+            self.grants_left -= 1;
+            self.plan.growths.push(Grow { container });
+        }
     }
 
     /// A master goes back to the node on which the last one failed only if no other has room.
     pub fn place_master(&mut self, application: &Application, shape: &'a Shape) -> bool {
-        let Some(pool) = self.pool(shape, None) else { return false };
+        let is_hadoop = application.submission.is_hadoop;
+        let pools = self.reach(shape, None, is_hadoop);
         let spared = match Leeway::of(self.cluster, application, shape, &self.masters) {
             Leeway::Anywhere => None,
             Leeway::AnywhereBut(node) => Some(node),
@@ -69,12 +81,12 @@ impl<'a> Planner<'a> {
         };
         let mut find_without = |nodes: &[Option<NodeId>]| {
             let hidden: Vec<_> = nodes.iter().flatten().map(|&node| self.scratch.hide(node)).collect();
-            let found = self.scratch.find(pool, &shape.size);
+            let found = self.scratch.find(pools, &shape.size);
             hidden.into_iter().rev().for_each(|hidden| self.scratch.reveal(hidden));
             found
         };
         let Some(node) = find_without(&[spared, application.attempt.avoid]).or_else(|| find_without(&[spared])) else {
-            self.exhausted.extend(spared.is_none().then_some(shape));
+            self.exhausted.extend(spared.is_none().then_some((shape, is_hadoop)));
             return false;
         };
         self.masters.entry(node).and_modify(|all| *all = all.plus(&shape.size)).or_insert_with(|| shape.size.clone());
@@ -86,19 +98,19 @@ impl<'a> Planner<'a> {
     }
 
     pub fn place_asks(&mut self, application: &'a Application, queue: &QueueSpec) {
-        let (attempt, cluster) = (&application.attempt, self.cluster);
+        let (attempt, cluster, is_hadoop) = (&application.attempt, self.cluster, application.submission.is_hadoop);
         let blacklisted = attempt.blacklist.iter().filter_map(|name| cluster.index().node_ids.get(name));
         let hidden: Vec<_> = blacklisted.map(|&node| self.scratch.hide(node)).collect();
         let mut room_in_outbox = attempt.outbox.room_for_grants();
         for (key, group) in attempt.asks.groups() {
-            if !self.may_place(&key.shape) {
-                match attempt.asks.shapes().any(|shape| self.may_place(shape)) {
+            if !self.may_place(&key.shape, is_hadoop) {
+                match attempt.asks.shapes().any(|shape| self.may_place(shape, is_hadoop)) {
                     true => continue,
                     false => break,
                 }
             }
             let wanted = (group.total.count as usize).min(room_in_outbox).min(self.grants_left);
-            let spots = self.place_group(queue, &key.shape, group, wanted, hidden.is_empty());
+            let spots = self.place_group(application, queue, &key.shape, group, wanted, hidden.is_empty());
             room_in_outbox -= spots.len();
             self.grants_left -= spots.len();
             if !spots.is_empty() {
@@ -110,20 +122,21 @@ impl<'a> Planner<'a> {
 
     fn place_group(
         &mut self,
+        application: &Application,
         queue: &QueueSpec,
         shape: &'a Shape,
         group: &Group,
         wanted: usize,
         sees_all: bool,
     ) -> Vec<Spot> {
-        let mut spots = Vec::new();
+        let (mut spots, is_hadoop) = (Vec::new(), application.submission.is_hadoop);
         let mut placed_in: BTreeMap<&Rack, usize> = BTreeMap::new();
         for (name, &count) in &group.nodes {
             if spots.len() == wanted {
                 return spots;
             }
             let Some((id, node)) = self.cluster.node_named(name) else { continue };
-            if node.spec.partition == shape.partition {
+            if node.spec.partition == shape.partition && application.can_run_on(&node.spec) {
                 let count = (count as usize).min(wanted - spots.len());
                 let has_room = |scratch: &Scratch<'_>| shape.size.fits_in(scratch.free(id)).then_some(id);
                 *placed_in.entry(&node.spec.rack).or_default() +=
@@ -133,21 +146,17 @@ impl<'a> Planner<'a> {
         let mut racks = group.racks.iter().filter(|(_, row)| row.relax_locality).peekable();
         if spots.len() < wanted && racks.peek().is_some() && self.has_waited(queue, group, Locality::Rack) {
             for (rack, row) in racks {
-                let Some(pool) = self.pool(shape, Some(rack)) else { continue };
+                let pools = self.reach(shape, Some(rack), is_hadoop);
                 let left = (row.count as usize).saturating_sub(placed_in.get(rack).copied().unwrap_or(0));
                 let count = left.min(wanted - spots.len());
-                self.fill(&mut spots, shape, Locality::Rack, count, |scratch| scratch.find(pool, &shape.size));
+                self.fill(&mut spots, shape, Locality::Rack, count, |scratch| scratch.find(pools, &shape.size));
             }
         }
-        if spots.len() < wanted
-            && group.total.relax_locality
-            && self.has_waited(queue, group, Locality::Any)
-            && let Some(pool) = self.pool(shape, None)
-        {
-            let count = wanted - spots.len();
-            let placed = self.fill(&mut spots, shape, Locality::Any, count, |scratch| scratch.find(pool, &shape.size));
+        if spots.len() < wanted && group.total.relax_locality && self.has_waited(queue, group, Locality::Any) {
+            let (pools, count) = (self.reach(shape, None, is_hadoop), wanted - spots.len());
+            let placed = self.fill(&mut spots, shape, Locality::Any, count, |scratch| scratch.find(pools, &shape.size));
             if placed < count && sees_all {
-                self.exhausted.insert(shape);
+                self.exhausted.insert((shape, is_hadoop));
             }
         }
         spots

@@ -11,6 +11,9 @@ pub(crate) struct Scratch<'a> {
     rooms: FxHashMap<(PoolId, usize), Room>,
 }
 
+/// Where a container may go: among our own nodes, and among stock NodeManagers.
+pub(crate) type Reach = [Option<PoolId>; 2];
+
 /// What a hidden node had free.
 pub(crate) struct Hidden(NodeId, Resources);
 
@@ -43,9 +46,15 @@ impl<'a> Scratch<'a> {
         self.room(pool, Pool::ROOT).may_hold(Room::of(size))
     }
 
-    /// A node of the pool with room. The most free memory is tried first, which spreads the load.
-    pub fn find(&self, pool: PoolId, size: &Resources) -> Option<NodeId> {
-        self.may_hold(pool, size).then(|| self.descend(pool, Pool::ROOT, size, Room::of(size)))?
+    /// A node of the pools with room. The most free memory is tried first, which spreads the load.
+    pub fn find(&self, mut pools: Reach, size: &Resources) -> Option<NodeId> {
+        if let [Some(first), Some(second)] = pools
+            && self.room(second, Pool::ROOT).memory_mb > self.room(first, Pool::ROOT).memory_mb
+        {
+            pools.reverse();
+        }
+        let mut promising = pools.into_iter().flatten().filter(|&pool| self.may_hold(pool, size));
+        promising.find_map(|pool| self.descend(pool, Pool::ROOT, size, Room::of(size)))
     }
 
     fn descend(&self, pool: PoolId, position: usize, size: &Resources, need: Room) -> Option<NodeId> {

@@ -3,7 +3,7 @@
 use std::io;
 
 use hawser_api::{Convert, pb, stored};
-use hawser_model::{ApplicationId, ApplicationReport, ContainerReport, NodeName};
+use hawser_model::{ApplicationId, ApplicationReport, AttemptReport, ContainerReport, NodeName};
 use hawser_raft::{Change, History};
 use hawser_state::Record;
 use prost::Message;
@@ -25,7 +25,11 @@ impl Archive {
     pub fn put(record: &Record) -> [Change; 2] {
         let id = record.report.id;
         let report: pb::ApplicationReport = record.report.to_wire();
-        let detail = stored::ArchivedDetail { containers: record.containers.to_wire(), nodes: record.nodes.to_wire() };
+        let detail = stored::ArchivedDetail {
+            containers: record.containers.to_wire(),
+            nodes: record.nodes.to_wire(),
+            attempts: record.attempts.to_wire(),
+        };
         [
             Change::Put(key(Part::Report, id), report.encode_to_vec().into()),
             Change::Put(key(Part::Detail, id), detail.encode_to_vec().into()),
@@ -41,9 +45,17 @@ impl Archive {
         Convert::from_wire(pb::ApplicationReport::decode(bytes)?).map(Some).map_err(io::Error::other)
     }
 
-    pub fn detail(&self, id: ApplicationId) -> io::Result<(Vec<ContainerReport>, Vec<NodeName>)> {
-        let detail = stored::ArchivedDetail::decode(self.0.get(&key(Part::Detail, id))?.unwrap_or_default())?;
-        let containers = Convert::from_wire(detail.containers).map_err(io::Error::other)?;
-        Ok((containers, Convert::from_wire(detail.nodes).map_err(io::Error::other)?))
+    fn detail(&self, id: ApplicationId) -> io::Result<stored::ArchivedDetail> {
+        Ok(stored::ArchivedDetail::decode(self.0.get(&key(Part::Detail, id))?.unwrap_or_default())?)
+    }
+
+    pub fn runs(&self, id: ApplicationId) -> io::Result<(Vec<AttemptReport>, Vec<ContainerReport>)> {
+        let detail = self.detail(id)?;
+        let attempts = Convert::from_wire(detail.attempts).map_err(io::Error::other)?;
+        Ok((attempts, Convert::from_wire(detail.containers).map_err(io::Error::other)?))
+    }
+
+    pub fn nodes(&self, id: ApplicationId) -> io::Result<Vec<NodeName>> {
+        Convert::from_wire(self.detail(id)?.nodes).map_err(io::Error::other)
     }
 }

@@ -1,7 +1,7 @@
 //! One replica: its services, the leader's loop, liveness, access control and history.
 //! Never touches scheduling policy, which is the scheduler's, or Hadoop's types.
 //!
-//! A request flows from an edge (`grpc`) through the one `service` layer into a command, the log, `apply` (`machine`),
+//! A request flows from an edge (`grpc` here, or another crate) through the one `service` layer into a command, the log, `apply` (`machine`),
 //! and its effects (`leader`).
 
 mod archive;
@@ -10,13 +10,13 @@ mod founding;
 mod grpc;
 mod leader;
 mod machine;
-mod service;
+pub mod service;
 
 use std::io;
 use std::sync::Arc;
 
 use hawser_config::ServerSettings;
-use hawser_host::{Host, Listener, Task};
+use hawser_host::{Host, Task};
 use hawser_raft::{History, Identity, Replica, Store};
 use hawser_state::Cluster;
 
@@ -26,27 +26,32 @@ use service::Service;
 
 pub struct Server {
     service: Arc<Service>,
-    _tasks: [Task; 2],
+    _leading: Task,
 }
 
 impl Server {
-    /// Starts a member of a cluster from the store that [`Founding`] made for it.
+    /// Starts a member of a cluster from the store that [`Founding`] made for it. Others can reach it once its
+    /// [`Server::routes`] are served.
     pub async fn start(
         host: Host,
         identity: Identity,
         store: Arc<dyn Store>,
-        listener: Box<dyn Listener>,
         settings: ServerSettings,
     ) -> io::Result<Self> {
         let machine = Arc::new(Machine::new(History::new(store.clone())));
         let replica =
             Replica::start(host.clone(), identity, store, machine.clone(), settings.snapshot_after_bytes).await?;
         let service = Arc::new(Service { host: host.clone(), replica, machine, settings });
-        let tasks = [
-            host.spawn(host.clone().serve(listener, grpc::routes(&service))),
-            host.spawn(leader::lead_when_elected(service.clone())),
-        ];
-        Ok(Self { service, _tasks: tasks })
+        Ok(Self { _leading: host.spawn(leader::lead_when_elected(service.clone())), service })
+    }
+
+    /// What other servers, nodes and native clients call.
+    pub fn routes(&self) -> tonic::service::Routes {
+        grpc::routes(&self.service)
+    }
+
+    pub fn service(&self) -> &Arc<Service> {
+        &self.service
     }
 
     /// The state as this replica has it, with the index of the last command applied to it.

@@ -1,15 +1,15 @@
-//! An application, its current attempt, and its containers.
+//! An application and its containers.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use hawser_model::{
-    ApplicationId, ApplicationState, AttemptId, Completion, ContainerId, Exit, ExitCode, FinalStatus, Grant,
-    GrantSerial, MasterEndpoint, MasterSpec, NodeId, NodeName, QueuePath, Resources, Submission, UnixMs, User,
+    ApplicationId, ApplicationState, Completion, ContainerId, Exit, ExitCode, FinalStatus, Grant, GrantSerial,
+    MasterSpec, NodeId, NodeSpec, QueuePath, Resources, Submission, UnixMs, User,
 };
 use imbl::{OrdMap, OrdSet, Vector};
 
-use crate::{Asks, Order, Outbox};
+use crate::{Attempt, FormerAttempt, Meter, Order, Stage};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Application {
@@ -33,6 +33,14 @@ pub struct Application {
     pub ended_containers: u64,
     /// Every node on which it has had a container.
     pub nodes: OrdSet<NodeId>,
+    pub priority: i32,
+    pub deadline: Option<UnixMs>,
+    /// The application that submitted it.
+    pub parent: Option<ApplicationId>,
+    pub launched_at: Option<UnixMs>,
+    /// The latest ones, oldest first.
+    pub former_attempts: Vector<FormerAttempt>,
+    pub meter: Meter,
 }
 
 impl Application {
@@ -49,6 +57,11 @@ impl Application {
         self.submission.master.as_ref().filter(|_| self.ending.is_none() && self.attempt.stage == Stage::Waiting)
     }
 
+    /// A stock NodeManager understands only Hadoop's masters.
+    pub fn can_run_on(&self, node: &NodeSpec) -> bool {
+        self.submission.is_hadoop || node.stock.is_none()
+    }
+
     pub fn master_container(&self) -> Option<&Container> {
         self.containers.get(&self.attempt.master?)
     }
@@ -61,52 +74,12 @@ pub struct Ending {
     pub at: UnixMs,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Attempt {
-    pub id: AttemptId,
-    pub stage: Stage,
-    pub master: Option<ContainerId>,
-    /// Where the master before this one failed.
-    pub avoid: Option<NodeId>,
-    pub endpoint: MasterEndpoint,
-    pub next_container: u64,
-    /// Of the last change that was applied.
-    pub sequence: u64,
-    pub asks: Asks,
-    pub blacklist: OrdSet<NodeName>,
-    pub outbox: Outbox,
-}
-
-impl Attempt {
-    pub(crate) fn new(id: AttemptId, stage: Stage) -> Self {
-        Self {
-            id,
-            stage,
-            master: None,
-            avoid: None,
-            endpoint: MasterEndpoint::default(),
-            next_container: ContainerId::MASTER_SEQUENCE + 1,
-            sequence: 0,
-            asks: Asks::default(),
-            blacklist: OrdSet::new(),
-            outbox: Outbox::default(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// For a container in which to run the master.
-    Waiting,
-    /// The master has its container, or is unmanaged, and has yet to register.
-    Starting,
-    Registered,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Container {
     pub grant: Grant,
     pub phase: Phase,
+    /// A larger size, for which it waits.
+    pub wanted_size: Option<Box<Resources>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

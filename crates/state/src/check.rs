@@ -6,7 +6,7 @@ use std::fmt;
 use hawser_model::{NodeState, Resources};
 
 use crate::index::Index;
-use crate::{Application, Asks, Cluster, Event, Phase, Stage};
+use crate::{Application, Asks, Cluster, Event, Leftover, Phase, Stage};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
@@ -47,6 +47,11 @@ impl Cluster {
                 name,
                 "a lost node holds nothing",
             );
+        }
+        for Leftover { node, application } in &self.facts.leftovers {
+            let is_owed = self.application(*application).is_none()
+                && self.node(*node).is_some_and(|node| node.state == NodeState::Running);
+            findings.expect(is_owed, application, "only running nodes are to clear files, and only of what has ended");
         }
         let issued = self.facts.applications.keys().chain(self.facts.reserved.keys()).chain(&recounted.archived);
         let mut seen = BTreeSet::new();
@@ -102,6 +107,11 @@ impl Cluster {
             let may_run = Some(container) == attempt.master || (application.ending.is_none() && !container.is_master());
             let is_stopping = matches!(held.phase, Phase::Stopping { .. });
             findings.expect(may_run || is_stopping, container, "whatever has no more use is stopping");
+            let may_grow =
+                held.wanted_size.as_ref().is_none_or(|size| !is_stopping && held.grant.key.shape.size.fits_in(size));
+            findings.expect(may_grow, container, "only a container in use waits to grow, and to no less than it has");
+            let is_at_home = self.node(held.grant.node).is_none_or(|node| application.can_run_on(&node.spec));
+            findings.expect(is_at_home, container, "stock NodeManagers run only Hadoop's applications");
         }
 
         let (mut granted, mut completed) = (BTreeSet::new(), BTreeSet::new());
@@ -115,7 +125,11 @@ impl Cluster {
                     let is_last = !application.containers.contains_key(&ended.id) && completed.insert(ended.id);
                     findings.expect(is_last, ended.id, "a completion is announced once, after its room is free");
                 }
-                Event::NodeChanged(..) => {}
+                Event::NodeChanged(..)
+                | Event::Resized { .. }
+                | Event::ResizeRefused(_)
+                | Event::Amended
+                | Event::TokenRenewed => {}
             }
         }
         for container in granted.difference(&completed) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hawser_model::{
     ApplicationId, AskKey, AttemptId, Change, ContainerId, Cursor, Exit, FinalStatus, GrantSerial, Incarnation,
-    Locality, MasterEndpoint, NodeId, NodeSpec, Submission, User,
+    Locality, MasterEndpoint, NodeId, NodeSpec, QueuePath, Resize, Submission, UnixMs, User,
 };
 
 macro_rules! commands {
@@ -33,7 +33,11 @@ macro_rules! commands {
 commands! {
     /// Gives out an application id, for a later [`Submit`].
     Reserve { user: User }
-    Submit { user: User, submission: Arc<Submission> }
+    /// `parent` is the application that submits it, if one does.
+    Submit { user: User, submission: Arc<Submission>, parent: Option<ApplicationId> }
+    Adjust { application: ApplicationId, adjustment: Adjustment }
+    /// Gives up an attempt on a person's word.
+    FailAttempt { attempt: AttemptId, cause: String }
     Kill { application: ApplicationId, diagnostics: String }
     /// Drops the oldest finished applications.
     TrimHistory { keep: u32 }
@@ -41,6 +45,10 @@ commands! {
     Register { attempt: AttemptId, endpoint: MasterEndpoint }
     /// A master's change, made when it had read up to `cursor`.
     Amend { attempt: AttemptId, cursor: Cursor, change: Change }
+    /// Each wish is answered by an event: at once, or for a container that is to grow, when its node has room.
+    AskResize { attempt: AttemptId, cursor: Cursor, resizes: Vec<Resize> }
+    /// Gives the master the token of this generation, if that is the next.
+    RenewToken { attempt: AttemptId, generation: u32 }
     /// Drops the events that a master has read.
     Acknowledge { attempt: AttemptId, cursor: Cursor }
     Finish { attempt: AttemptId, status: FinalStatus, diagnostics: String }
@@ -49,6 +57,8 @@ commands! {
 
     /// Part of a plan. `key` is `None` for the master's own container.
     Place { attempt: AttemptId, key: Option<Arc<AskKey>>, spots: Vec<Spot> }
+    /// Part of a plan. Gives a container the larger size that it waits for.
+    Grow { container: ContainerId }
     /// Withdraws the grants below `before` that have not been launched.
     ExpireGrants { before: GrantSerial }
 
@@ -60,7 +70,17 @@ commands! {
     Report { agent: Agent, started: Vec<ContainerId>, ended: Vec<Ended> }
     /// All the containers that a node has started and whose end is not yet acknowledged.
     Reconcile { agent: Agent, held: Vec<ContainerId> }
+    /// A node has removed the files of these applications.
+    Cleared { agent: Agent, applications: Vec<ApplicationId> }
     Lose { agent: Agent }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Adjustment {
+    Priority(i32),
+    Deadline(UnixMs),
+    Queue(QueuePath),
+    TrackingUrl(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

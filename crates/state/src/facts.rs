@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use hawser_model::{ApplicationId, ClusterId, GrantSerial, Incarnation, NodeSpec, NodeState, QueueTree, User};
-use imbl::{OrdMap, Vector};
+use hawser_model::{
+    ApplicationId, ClusterId, Endings, GrantSerial, Incarnation, NodeId, NodeSpec, NodeState, QueuePath, QueueTree,
+    User,
+};
+use imbl::{OrdMap, OrdSet, Vector};
 
 use crate::Application;
 
@@ -22,6 +25,8 @@ pub struct Facts {
     pub archive: Vector<Archived>,
     /// By `NodeId`.
     pub nodes: Vector<Arc<Node>>,
+    pub leftovers: OrdSet<Leftover>,
+    pub endings: OrdMap<QueuePath, Endings>,
 }
 
 impl Facts {
@@ -35,6 +40,8 @@ impl Facts {
             applications: OrdMap::new(),
             archive: Vector::new(),
             nodes: Vector::new(),
+            leftovers: OrdSet::new(),
+            endings: OrdMap::new(),
         }
     }
 }
@@ -76,4 +83,12 @@ pub struct Node {
     pub state: NodeState,
     /// It came back with less capacity than it had in use. Only then may use exceed capacity.
     pub shrunk: bool,
+}
+
+/// Hadoop's applications leave files on a node, such as the output of maps, that must stay until they end. This one has
+/// ended, and the node has yet to say that they are gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Leftover {
+    pub node: NodeId,
+    pub application: ApplicationId,
 }

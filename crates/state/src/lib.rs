@@ -4,27 +4,31 @@
 mod application;
 mod apply;
 mod asks;
+mod attempt;
 mod check;
 pub mod command;
 mod facts;
 pub mod index;
+mod meter;
 mod outbox;
 mod refusal;
 mod report;
 
 use hawser_model::{
-    ApplicationId, ApplicationReport, AttemptId, ContainerId, ContainerReport, Grant, GrantSerial, NodeId, NodeName,
-    QueuePath, QueueSpec,
+    ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, Grant, GrantSerial,
+    NodeId, NodeName, QueuePath, QueueSpec, Signal,
 };
 
-pub use application::{Application, Attempt, Container, Ending, Phase, Stage, StopReason};
+pub use application::{Application, Container, Ending, Phase, StopReason};
 pub use apply::Reply;
 pub use asks::{Asks, Group, Row};
+pub use attempt::{Attempt, FormerAttempt, Renewal, Stage};
 pub use check::Violation;
 pub use command::Command;
-pub use facts::{Archived, Facts, Identity, Node, SigningKey};
+pub use facts::{Archived, Facts, Identity, Leftover, Node, SigningKey};
 use index::Index;
-pub use outbox::{Event, Outbox};
+pub use meter::Meter;
+pub use outbox::{Event, Outbox, ResizeFault, ResizeRefusal};
 pub use refusal::Refusal;
 
 /// What a server should do because of a command.
@@ -52,12 +56,19 @@ pub enum Order {
     Stop(ContainerId, GrantSerial),
     /// Make sure that a container never starts, unless it already has.
     Withdraw(ContainerId, GrantSerial),
+    /// A container has another size than the one that it was started with.
+    Resize { id: ContainerId, shrank: bool },
+    /// Remove the files of an application that has ended.
+    Clear(ApplicationId),
+    /// The one order that is not from the log, and that is not given again.
+    Signal(ContainerId, Signal),
 }
 
 /// All that is kept of a finished application.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub report: ApplicationReport,
+    pub attempts: Vec<AttemptReport>,
     pub containers: Vec<ContainerReport>,
     /// Where its logs may be.
     pub nodes: Vec<NodeName>,
@@ -107,14 +118,20 @@ impl Cluster {
         })
     }
 
-    /// The application whose current attempt is `attempt`, unless it has ended.
-    pub fn attempt(&self, attempt: AttemptId) -> Result<&Application, Refusal> {
-        let id = attempt.application;
+    /// An application that has not ended.
+    pub fn live(&self, id: ApplicationId) -> Result<&Application, Refusal> {
         match self.application(id) {
-            Some(application) if application.attempt.id != attempt => Err(Refusal::StaleAttempt(attempt)),
             Some(application) if application.ending.is_none() => Ok(application),
             None if !self.index.archived.contains(&id) => Err(Refusal::UnknownApplication(id)),
             Some(_) | None => Err(Refusal::ApplicationEnded(id)),
+        }
+    }
+
+    /// The application whose current attempt is `attempt`, unless it has ended.
+    pub fn attempt(&self, attempt: AttemptId) -> Result<&Application, Refusal> {
+        match self.application(attempt.application) {
+            Some(application) if application.attempt.id != attempt => Err(Refusal::StaleAttempt(attempt)),
+            Some(_) | None => self.live(attempt.application),
         }
     }
 
@@ -129,11 +146,21 @@ impl Cluster {
 
     /// The orders that a node has yet to confirm.
     pub fn orders_for(&self, node: NodeId) -> impl Iterator<Item = Order> {
-        self.containers_on(node).filter_map(|Container { grant: Grant { id, serial, .. }, phase }| match phase {
-            Phase::Granted => id.is_master().then_some(Order::Launch(*id)),
-            Phase::Running => None,
-            Phase::Stopping { reason, .. } => Some(reason.order(*id, *serial)),
-        })
+        let of_containers = self.containers_on(node).filter_map(|container| {
+            let Grant { id, serial, version, .. } = container.grant;
+            match container.phase {
+                Phase::Granted => id.is_master().then_some(Order::Launch(id)),
+                Phase::Running => (version > 0).then_some(Order::Resize { id, shrank: false }),
+                Phase::Stopping { reason, .. } => Some(reason.order(id, serial)),
+            }
+        });
+        of_containers.chain(self.leftovers_on(node).map(Order::Clear))
+    }
+
+    /// The applications that have ended, and may still have files on the node.
+    pub fn leftovers_on(&self, node: NodeId) -> impl Iterator<Item = ApplicationId> {
+        let first = Leftover { node, application: ApplicationId { cluster_timestamp: 0, number: 0 } };
+        self.facts.leftovers.range(first..).take_while(move |it| it.node == node).map(|it| it.application)
     }
 
     /// Every grant below this has been launched or withdrawn, so its token is of no more use.

@@ -1,6 +1,6 @@
 //! The numbered events that a master has yet to read.
 
-use hawser_model::{Completion, Cursor, Grant, NodeId, NodeState};
+use hawser_model::{Completion, Cursor, Grant, NodeId, NodeState, Resize};
 use imbl::Vector;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,6 +9,30 @@ pub enum Event {
     Completed(Completion),
     /// Of a node on which the application has had a container.
     NodeChanged(NodeId, NodeState),
+    /// The grant has the new size.
+    Resized {
+        grant: Grant,
+        grew: bool,
+    },
+    ResizeRefused(Box<ResizeRefusal>),
+    /// Says nothing, and only moves the cursor past a change: Hadoop's masters have no other way to order theirs.
+    Amended,
+    TokenRenewed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResizeRefusal {
+    pub resize: Resize,
+    pub fault: ResizeFault,
+    /// The container's own, if there is such a container.
+    pub version: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResizeFault {
+    UnknownContainer,
+    WrongVersion,
+    OutOfRange,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,6 +1,6 @@
 //! Why a command was turned down.
 
-use hawser_model::{ApplicationId, AttemptId, Cursor, Invalid, Partition, QueuePath, Resources};
+use hawser_model::{ApplicationId, AttemptId, ContainerId, Cursor, Invalid, Partition, QueuePath, Resources};
 
 /// A refused command changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +38,12 @@ pub enum Refusal {
     NotRegistered(AttemptId),
     #[error("cursor {} is outside the outbox, which runs from {} to {}", .cursor.0, .start.0, .end.0)]
     BadCursor { cursor: Cursor, start: Cursor, end: Cursor },
+    #[error("{0} is not a container that this master was granted")]
+    ForeignContainer(ContainerId),
+    #[error("{0} is not running")]
+    UnknownContainer(ContainerId),
+    #[error("there is no {0}")]
+    UnknownAttempt(AttemptId),
     #[error("this incarnation of the node has ended")]
     StaleNode,
 }

@@ -1,10 +1,14 @@
 //! The state as people are shown it.
 
+use std::collections::BTreeMap;
+
+use hawser_model::limits::{EXIT_DIAGNOSTICS_BYTES, keep_end};
 use hawser_model::{
-    ApplicationReport, AskKey, ContainerId, ContainerReport, ContainerState, FinalStatus, NodeId, NodeName, NodeState,
+    ApplicationReport, ApplicationState, AskKey, AttemptReport, AttemptState, ContainerId, ContainerReport,
+    ContainerState, FinalStatus, NodeId, NodeName, NodeReport, NodeState, QueueReport,
 };
 
-use crate::{Application, Attempt, Cluster, Phase, Record};
+use crate::{Application, Attempt, Cluster, Phase, Record, Stage};
 
 impl Application {
     /// Leaves out what only the leader knows: progress, and the reason for a wait.
@@ -17,7 +21,7 @@ impl Application {
             kind: submission.kind.clone(),
             user: self.user.clone(),
             queue: self.queue.clone(),
-            priority: submission.priority,
+            priority: self.priority,
             tags: submission.tags.clone(),
             state: self.state(),
             final_status: self.ending.as_ref().map_or(FinalStatus::Undefined, |ending| ending.status),
@@ -32,16 +36,63 @@ impl Application {
             live_containers: self.containers.len() as u64 - master,
             ended_containers: self.ended_containers,
             waiting_on: String::new(),
+            launched_at: self.launched_at,
+            deadline: self.deadline,
+            parent: self.parent,
+            is_unmanaged: submission.master.is_none(),
+            has_master_container: master > 0,
+            master_partition: submission.master.as_ref().and_then(|master| master.shape.partition.clone()),
+            default_partition: submission.default_partition.clone(),
+            usage: self.meter.total,
         }
+    }
+
+    pub(crate) fn attempt_report(&self) -> AttemptReport {
+        let state = match self.state() {
+            ApplicationState::Accepted if self.attempt.stage == Stage::Waiting => AttemptState::Scheduled,
+            ApplicationState::Accepted => AttemptState::Launched,
+            ApplicationState::Running => AttemptState::Running,
+            ApplicationState::Finished => AttemptState::Finished,
+            ApplicationState::Failed => AttemptState::Failed,
+            ApplicationState::Killed => AttemptState::Killed,
+        };
+        AttemptReport {
+            id: self.attempt.id,
+            state,
+            master: self.attempt.master,
+            endpoint: self.attempt.endpoint.clone(),
+            diagnostics: self
+                .ending
+                .as_ref()
+                .map(|_| keep_end(&self.diagnostics, EXIT_DIAGNOSTICS_BYTES))
+                .unwrap_or_default(),
+            started_at: self.attempt.started_at,
+            ended_at: self.ending.as_ref().map(|ending| ending.at),
+        }
+    }
+
+    /// The current one comes last.
+    pub fn attempt_reports(&self) -> Vec<AttemptReport> {
+        self.former_attempts.iter().map(|it| it.report.clone()).chain([self.attempt_report()]).collect()
     }
 }
 
 impl Cluster {
     /// The live containers and the latest to end, in order of id.
     pub fn container_reports(&self, application: &Application) -> Vec<ContainerReport> {
-        let report = |id: ContainerId, node: NodeId, key: &AskKey, state, exit| {
+        let report = |id: ContainerId, node: NodeId, key: &AskKey, granted_at, state, exit| {
             let node = self.node(node)?.spec.name.clone();
-            Some(ContainerReport { id, node, request_id: key.request_id, size: key.shape.size.clone(), state, exit })
+            let AskKey { priority, request_id, .. } = *key;
+            Some(ContainerReport {
+                id,
+                node,
+                request_id,
+                priority,
+                granted_at,
+                size: key.shape.size.clone(),
+                state,
+                exit,
+            })
         };
         let live = application.containers.values().filter_map(|container| {
             let state = match container.phase {
@@ -49,10 +100,11 @@ impl Cluster {
                 Phase::Running => ContainerState::Running,
                 Phase::Stopping { .. } => ContainerState::Stopping,
             };
-            report(container.grant.id, container.grant.node, &container.grant.key, state, None)
+            let grant = &container.grant;
+            report(grant.id, grant.node, &grant.key, Some(grant.at), state, None)
         });
         let ended = application.recently_ended.iter().filter_map(|ended| {
-            report(ended.id, ended.node, &ended.key, ContainerState::Complete, Some(ended.exit.clone()))
+            report(ended.id, ended.node, &ended.key, None, ContainerState::Complete, Some(ended.exit.clone()))
         });
         let mut reports: Vec<_> = live.chain(ended).collect();
         reports.sort_by_key(|report| report.id);
@@ -71,6 +123,35 @@ impl Cluster {
         fitting.peek().is_some() && fitting.all(|node| attempt.blacklist.contains(&node.name))
     }
 
+    /// In order of path. It visits every live application.
+    pub fn queue_reports(&self) -> Vec<QueueReport> {
+        let mut reports = BTreeMap::from_iter(self.facts.queues.leaves.iter().map(|leaf| {
+            let endings = self.facts.endings.get(&leaf.path).copied().unwrap_or_default();
+            (&leaf.path, QueueReport { path: leaf.path.clone(), endings, ..QueueReport::default() })
+        }));
+        for application in self.facts.applications.values() {
+            let Some(report) = reports.get_mut(&application.queue) else { continue };
+            report.accepted_applications += u64::from(application.state() == ApplicationState::Accepted);
+            report.running_applications += u64::from(application.state() == ApplicationState::Running);
+            report.users.extend(application.ending.is_none().then(|| application.user.clone()));
+            report.used = report.used.plus(&application.used);
+            report.containers += application.containers.len() as u64;
+            let asks = application.attempt.asks.groups().map(|(key, group)| (&key.shape, group.total.count));
+            for (shape, count) in asks.chain(application.waiting_master().map(|master| (&master.shape, 1))) {
+                report.pending = report.pending.plus(&shape.size.times(count.into()));
+                report.pending_containers += u64::from(count);
+            }
+        }
+        reports.into_values().collect()
+    }
+
+    /// Only the leader knows whether it is `silent`.
+    pub fn node_report(&self, id: NodeId, silent: bool) -> Option<NodeReport> {
+        let (node, load) = (self.node(id)?, &self.index.loads[id.index()]);
+        let (used, containers) = (load.used.clone(), load.containers.len() as u64);
+        Some(NodeReport { spec: node.spec.clone(), state: node.state, silent, used, containers })
+    }
+
     pub fn node_names(&self, application: &Application) -> Vec<NodeName> {
         application.nodes.iter().filter_map(|&node| Some(self.node(node)?.spec.name.clone())).collect()
     }
@@ -78,6 +159,7 @@ impl Cluster {
     pub(crate) fn record(&self, application: &Application) -> Record {
         Record {
             report: application.report(),
+            attempts: application.attempt_reports(),
             containers: self.container_reports(application),
             nodes: self.node_names(application),
         }

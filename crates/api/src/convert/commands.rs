@@ -11,7 +11,13 @@ mirror! { pb:
 
 mirror! { stored:
     Reserve { user }
-    Submit { user, submission }
+    Submit { user, submission, parent }
+    Adjust { application, adjustment }
+    FailAttempt { attempt, cause }
+    AskResize { attempt, cursor, resizes }
+    Grow { container }
+    RenewToken { attempt, generation }
+    Cleared { agent, applications }
     Kill { application, diagnostics }
     TrimHistory { keep }
     Register { attempt, endpoint }
@@ -49,6 +55,14 @@ oneof!(
         Describe,
         Report,
         Reconcile,
-        Lose
+        Lose,
+        Adjust,
+        FailAttempt,
+        AskResize,
+        Grow,
+        RenewToken,
+        Cleared
     }
 );
+
+oneof!(Adjustment, stored::Adjustment, stored::adjustment::Kind { Priority, Deadline, Queue, TrackingUrl });

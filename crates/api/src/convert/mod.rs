@@ -104,6 +104,12 @@ macro_rules! unchanged {
 
 unchanged!(bool, u32, u64, i32, i64, String, BTreeMap<String, String>);
 by!(Bytes, Vec<u8>, |bytes| bytes.to_vec(), |bytes| bytes.into());
+by!(
+    BTreeMap<String, Bytes>,
+    BTreeMap<String, Vec<u8>>,
+    |map| map.iter().map(|(key, bytes)| (key.clone(), bytes.to_vec())).collect(),
+    |map| map.into_iter().map(|(key, bytes)| (key, bytes.into())).collect()
+);
 by!(Arc<str>, String, |text| text.to_string(), |text| if text.is_empty() { Self::default() } else { text.into() });
 by!(Duration, u64, |duration| duration.as_millis() as u64, |millis| Self::from_millis(millis));
 

@@ -18,7 +18,10 @@ names!(User, NodeName, Rack, Partition, QueuePath);
 
 variants! { pb:
     Locality { Node, Rack, Any }
-    Program { Named, Hawser }
+    Unpack { Never, Archive, Pattern }
+    Visibility { Public, Private, Application }
+    Signal { Quit, Terminate, Kill }
+    AttemptState { Scheduled, Launched, Running, Finished, Failed, Killed }
     ApplicationState { Accepted, Running, Finished, Failed, Killed }
     FinalStatus { Undefined, Succeeded, Failed, Killed, Ended }
     ContainerState { Allocated, Running, Stopping, Complete }
@@ -33,18 +36,26 @@ mirror! { pb:
     Ask { key, place, count, relax_locality }
     Change { sequence, asks, releases, blacklist_additions, blacklist_removals, checkpoint }
     Exit { code, diagnostics }
-    LaunchSpec { program, arguments, environment, files }
-    MasterSpec { shape, launch, max_attempts, keep_containers }
-    Submission { id, key, name, kind, queue, priority, tags, master, needs }
+    HadoopLaunch { credentials, service_data, retry, view_acl, modify_acl, master }
+    MasterAccess { token, delegate, servers, submitted_at }
+    Retry { codes, limit, pause, window }
+    Url { scheme, user_info, host, port, path }
+    SharedFile { url, size, modified, unpack, pattern, visibility }
+    MasterSpec { shape, launch, max_attempts, keep_containers, failure_window }
+    Submission { id, key, name, kind, queue, priority, tags, master, needs, lifetime, is_hadoop, default_partition }
+    Usage { memory_mb_ms, vcore_ms }
+    AttemptReport { id, state, master, endpoint, diagnostics, started_at, ended_at }
+    NodeManager { web_port }
     MasterEndpoint { host, port, tracking_url }
     ApplicationReport {
         id, name, kind, user, queue, priority, tags, state, final_status, attempts, diagnostics, submitted_at, ended_at,
-        endpoint, progress_permille, used, pending_containers, live_containers, ended_containers, waiting_on
+        endpoint, progress_permille, used, pending_containers, live_containers, ended_containers, waiting_on,
+        launched_at, deadline, parent, is_unmanaged, has_master_container, master_partition, default_partition, usage
     }
     ApplicationFilter { include_ended, user, queue, tag }
-    ContainerReport { id, node, request_id, size, state, exit }
+    ContainerReport { id, node, request_id, priority, granted_at, size, state, exit }
     LogSource { node, address, ticket }
-    NodeSpec { name, address, rack, partition, capacity }
+    NodeSpec { name, address, rack, partition, capacity, stock }
     NodeReport { spec, state, silent, used, containers }
     Container { id, key, locality, node, address, token }
     Finished { id, key, node, exit }
@@ -56,7 +67,9 @@ mirror! { pb:
 mirror! { stored:
     QueueSpec { path, max_applications, master_share_percent, max_container, locality_delay }
     QueueTree { leaves }
-    Grant { id, key, locality, node, incarnation, serial }
+    Grant { id, key, locality, node, incarnation, serial, at, version }
+    Resize { container, version, size, grows }
+    Endings { finished, failed, killed }
     Completion { id, key, node, exit }
 }
 
@@ -119,6 +132,7 @@ message!(
             FileSource::Inline(content) => Source::Inline(content.to_wire()),
             FileSource::Folder => Source::Folder(pb::local_file::Folder {}),
             FileSource::Path { path, modified } => Source::Path(Path { path: path.clone(), modified_ms: modified.0 }),
+            FileSource::Shared(shared) => Source::Shared(SharedFile::to_wire(shared)),
         };
         pb::LocalFile { name: file.name.clone(), source: Some(source) }
     },
@@ -128,8 +142,37 @@ message!(
             Source::Inline(content) => FileSource::Inline(content.into()),
             Source::Folder(_) => FileSource::Folder,
             Source::Path(Path { path, modified_ms }) => FileSource::Path { path, modified: UnixMs(modified_ms) },
+            Source::Shared(shared) => FileSource::Shared(Box::new(Convert::from_wire(shared)?)),
         };
         Self { name: file.name, source }
+    }
+);
+
+message!(
+    LaunchSpec,
+    pb::LaunchSpec,
+    |launch| pb::LaunchSpec {
+        program: match launch.program {
+            Program::Named => pb::Program::Named,
+            Program::Hawser => pb::Program::Hawser,
+            Program::Hadoop(_) => pb::Program::Hadoop,
+        }
+        .into(),
+        arguments: launch.arguments.to_wire(),
+        environment: launch.environment.clone(),
+        files: launch.files.to_wire(),
+        hadoop: launch.hadoop().map(Convert::to_wire),
+    },
+    |wire| Self {
+        program: match wire.program() {
+            pb::Program::Named => Program::Named,
+            pb::Program::Hawser => Program::Hawser,
+            pb::Program::Hadoop => Program::Hadoop(Box::new(Convert::from_wire(wire.hadoop)?)),
+            pb::Program::Unspecified => return Err(missing("Program")),
+        },
+        arguments: Convert::from_wire(wire.arguments)?,
+        environment: wire.environment,
+        files: Convert::from_wire(wire.files)?,
     }
 );
 
@@ -138,17 +181,23 @@ message!(
     pb::Credential,
     |principal| {
         use pb::credential::{Holder, Node, Person};
-        let holder = match principal {
-            Self::Person { user, is_admin } => Holder::Person(Person { user: user.to_wire(), is_admin: *is_admin }),
-            Self::Master(attempt) => Holder::Master(attempt.to_wire()),
-            Self::Node => Holder::Node(Node {}),
+        let (holder, generation) = match principal {
+            Self::Person { user, is_admin } => {
+                (Holder::Person(Person { user: user.to_wire(), is_admin: *is_admin }), 0)
+            }
+            Self::Master { attempt, generation } => (Holder::Master(attempt.to_wire()), *generation),
+            Self::Delegate(application) => (Holder::Delegate(application.to_wire()), 0),
+            Self::Node => (Holder::Node(Node {}), 0),
         };
-        pb::Credential { holder: Some(holder) }
+        pb::Credential { holder: Some(holder), generation }
     },
-    |credential| match credential.holder.ok_or_else(|| missing("holder"))? {
-        pb::credential::Holder::Person(person) =>
-            Self::Person { user: person.user.parse()?, is_admin: person.is_admin },
-        pb::credential::Holder::Master(attempt) => Self::Master(Convert::from_wire(attempt)?),
-        pb::credential::Holder::Node(_) => Self::Node,
+    |credential| {
+        use pb::credential::Holder;
+        match credential.holder.ok_or_else(|| missing("holder"))? {
+            Holder::Person(person) => Self::Person { user: person.user.parse()?, is_admin: person.is_admin },
+            Holder::Master(it) => Self::Master { attempt: Convert::from_wire(it)?, generation: credential.generation },
+            Holder::Delegate(application) => Self::Delegate(Convert::from_wire(application)?),
+            Holder::Node(_) => Self::Node,
+        }
     }
 );

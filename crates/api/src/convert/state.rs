@@ -4,13 +4,14 @@ use hawser_state::*;
 
 use super::{Convert, by, message, mirror, missing, variants};
 use crate::stored;
-use crate::stored::event::{Kind, NodeChanged};
+use crate::stored::event::{Kind, Mark, NodeChanged, Resized};
 
 by!(SigningKey, Vec<u8>, |key| key.0.to_vec(), |key| Self(key.try_into().map_err(|_| missing("key"))?));
 
 variants! { stored:
     Stage { Waiting, Starting, Registered }
     StopReason { Released, NeverLaunched, AttemptFailed, ApplicationEnded }
+    ResizeFault { UnknownContainer, WrongVersion, OutOfRange }
 }
 
 mirror! { stored:
@@ -19,10 +20,19 @@ mirror! { stored:
     Archived { id, user, key }
     Ending { state, status, at }
     Outbox { start; events }
-    Attempt { id, stage, master, avoid, endpoint, next_container, sequence, blacklist, outbox; asks }
+    Leftover { node, application }
+    FormerAttempt { report, counts }
+    Meter { total, rate, since }
+    Renewal { generation, at, event }
+    ResizeRefusal { resize, fault, version }
+    Attempt {
+        id, stage, master, avoid, endpoint, next_container, sequence, blacklist, outbox, started_at, registered_at,
+        renewal; asks
+    }
     Application {
         id, user, queue, submission, submitted_at, attempt, failures, ending, diagnostics, checkpoint, used,
-        recently_ended, ended_containers, nodes; containers
+        recently_ended, ended_containers, nodes, priority, deadline, parent, launched_at, former_attempts, meter;
+        containers
     }
 }
 
@@ -36,6 +46,7 @@ message!(
             Phase::Stopping { reason, .. } => Some(reason.to_wire()),
             Phase::Granted | Phase::Running => None,
         },
+        wanted_size: container.wanted_size.as_deref().map(Convert::to_wire),
     },
     |wire| Self {
         grant: Convert::from_wire(wire.grant)?,
@@ -44,6 +55,7 @@ message!(
             (None, true) => Phase::Running,
             (None, false) => Phase::Granted,
         },
+        wanted_size: wire.wanted_size.map(Convert::from_wire).transpose()?.map(Box::new),
     }
 );
 
@@ -55,11 +67,19 @@ message!(
             Self::Granted(grant) => Kind::Granted(grant.to_wire()),
             Self::Completed(completion) => Kind::Completed(completion.to_wire()),
             Self::NodeChanged(node, state) => Kind::NodeChanged(NodeChanged { node: node.0, state: state.to_wire() }),
+            Self::Resized { grant, grew } => Kind::Resized(Resized { grant: grant.to_wire(), grew: *grew }),
+            Self::ResizeRefused(refusal) => Kind::ResizeRefused(ResizeRefusal::to_wire(refusal)),
+            Self::Amended => Kind::Amended(Mark {}),
+            Self::TokenRenewed => Kind::TokenRenewed(Mark {}),
         })
     },
     |wire| match wire.kind.ok_or_else(|| missing("event"))? {
         Kind::Granted(grant) => Self::Granted(Convert::from_wire(grant)?),
         Kind::Completed(completion) => Self::Completed(Convert::from_wire(completion)?),
         Kind::NodeChanged(it) => Self::NodeChanged(Convert::from_wire(it.node)?, Convert::from_wire(it.state)?),
+        Kind::Resized(it) => Self::Resized { grant: Convert::from_wire(it.grant)?, grew: it.grew },
+        Kind::ResizeRefused(refusal) => Self::ResizeRefused(Box::new(Convert::from_wire(refusal)?)),
+        Kind::Amended(Mark {}) => Self::Amended,
+        Kind::TokenRenewed(Mark {}) => Self::TokenRenewed,
     }
 );

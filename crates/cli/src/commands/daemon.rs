@@ -84,8 +84,13 @@ impl Start {
         let result = runtime.block_on(async {
             let ending = self.ending()?;
             let listener = host.listen(config.listen.as_str()).await?;
-            let server = hawser_server::Server::start(host, folder.identity, folder.store, listener, config.settings).await;
+            let mut further = Vec::new();
+            for address in &config.settings.hadoop.listen {
+                further.push(host.listen(address.as_str()).await?);
+            }
+            let server = hawser_server::Server::start(host, folder.identity, folder.store, config.settings).await;
             let server = server.map_err(|error| folder::unusable(&config.data, error))?;
+            let _serving = hawser_hadoop::on_server(&server, listener, further);
             tracing::info!(address = %config.listen, data = %config.data.display(), "server started");
             tokio::select! {
                 biased;
@@ -108,7 +113,7 @@ impl Start {
         let data = config.data.clone();
         let ending = block_on(async {
             let ending = self.ending()?;
-            let mut node = Node::start(Host::system(), config).await?;
+            let mut node = Node::start(Host::system(), config, hawser_hadoop::on_node).await?;
             tokio::select! {
                 biased;
                 error = node.failure() => Err(error.into()),

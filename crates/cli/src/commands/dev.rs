@@ -162,6 +162,10 @@ impl Up {
             }
             None => output::note("\nThe cluster is up. Try: hawser run --count 4 -- hostname"),
         }
+        output::note(format_args!(
+            "For Spark, Flink and MapReduce: export HADOOP_CONF_DIR={}",
+            cluster.layout.hadoop_conf().display()
+        ));
         Ok(())
     }
 

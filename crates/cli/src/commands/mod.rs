@@ -5,6 +5,7 @@ pub mod bench;
 pub mod chaos;
 pub mod daemon;
 pub mod dev;
+pub mod hadoop_conf;
 pub mod init;
 pub mod logs;
 pub mod node;
@@ -13,12 +14,9 @@ pub mod status;
 
 use hawser_model::User;
 
-/// The name of the person who is running this.
+/// The name of the person who is running this. It is the account's, since that is what Hadoop's clients go by.
 fn local_user() -> anyhow::Result<User> {
-    let name = ["USER", "LOGNAME"].into_iter().find_map(|variable| std::env::var(variable).ok()?.parse().ok());
-    let by_id = || match rustix::process::getuid().as_raw() {
-        0 => "root".parse(),
-        id => format!("user-{id}").parse(),
-    };
-    Ok(name.map_or_else(by_id, Ok)?)
+    let id = nix::unistd::getuid();
+    let account = nix::unistd::User::from_uid(id).ok().flatten().map(|account| account.name);
+    Ok(account.or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| format!("user-{id}")).parse()?)
 }

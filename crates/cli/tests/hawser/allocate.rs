@@ -92,7 +92,8 @@ async fn huge_diagnostics_are_cut_and_a_huge_environment_is_refused() {
     MastersClient::new(connection.channel(&leader)).finish(finish).await.unwrap();
 
     let launch = LaunchSpec { environment: [("HUGE".into(), huge)].into(), ..shell("true") };
-    let master = MasterSpec { shape: task_key().shape, launch, max_attempts: 1, keep_containers: false };
+    let master =
+        MasterSpec { shape: task_key().shape, launch, max_attempts: 1, keep_containers: false, failure_window: None };
     let submission: pb::Submission = Submission { master: Some(master), ..Default::default() }.to_wire();
     let refusal =
         ApplicationsClient::new(cluster.client.connection.channel(&leader)).submit(submission).await.unwrap_err();
@@ -128,7 +129,13 @@ async fn a_silent_master_is_restarted_elsewhere_and_a_silent_unmanaged_one_fails
     let cluster = Cluster::with(1, 2, &["master-expiry=2s"]).await;
     let (unmanaged, mut silent) = cluster.master().await;
     let launch = cluster.shell("echo $HAWSER_NODE >> $T/nodes; exec sleep 300");
-    let master = Some(MasterSpec { shape: task_key().shape, launch, max_attempts: 2, keep_containers: false });
+    let master = Some(MasterSpec {
+        shape: task_key().shape,
+        launch,
+        max_attempts: 2,
+        keep_containers: false,
+        failure_window: None,
+    });
     let id = cluster.client.submit(Submission { master, ..Default::default() }).await.unwrap().id;
     let report = patiently(cluster.client.wait(id)).await.unwrap();
     assert_eq!((report.state, report.attempts), (ApplicationState::Failed, 2));

@@ -168,7 +168,13 @@ async fn ten_failovers_disturb_no_container_and_one_server_leads_after_each() {
 async fn submissions_that_are_repeated_through_failovers_run_once() {
     let cluster = Cluster::start().await;
     let launch = cluster.shell("echo $HAWSER_APPLICATION_ID >> $T/ran");
-    let master = Some(MasterSpec { shape: task_key().shape, launch, max_attempts: 1, keep_containers: false });
+    let master = Some(MasterSpec {
+        shape: task_key().shape,
+        launch,
+        max_attempts: 1,
+        keep_containers: false,
+        failure_window: None,
+    });
     let (count, mut counted) = tokio::sync::watch::channel(0);
     let submit = async {
         let mut ids = BTreeSet::new();

@@ -76,8 +76,13 @@ async fn no_request_makes_a_server_or_a_node_panic() {
         environment: [("K".into(), "v".into())].into(),
         ..LaunchSpec::command(["/no/such/program"])
     };
-    let its_master =
-        Some(MasterSpec { shape: task_key().shape, launch: launch.clone(), max_attempts: 1, keep_containers: true });
+    let its_master = Some(MasterSpec {
+        shape: task_key().shape,
+        launch: launch.clone(),
+        max_attempts: 1,
+        keep_containers: true,
+        failure_window: None,
+    });
     let shape = Shape { size: Resources::new(64, 1).with("gpu", 1), partition: "absent".parse().ok() };
     let submission = Submission {
         key: Some("k".into()),
@@ -91,6 +96,7 @@ async fn no_request_makes_a_server_or_a_node_panic() {
     let change =
         Change { sequence: 9, asks, releases: vec![container.id], checkpoint: Some("c".into()), ..Default::default() };
     let spec = NodeSpec {
+        stock: None,
         name: "fake".parse().unwrap(),
         address: "fake.invalid:1".into(),
         rack: Rack::default(),
@@ -101,6 +107,7 @@ async fn no_request_makes_a_server_or_a_node_panic() {
         hello: Some(pb::report::Hello { spec: spec.to_wire(), store: 1, ..Default::default() }),
         started: vec![container.id.to_wire()],
         ended: vec![pb::Ended { id: container.id.to_wire(), exit: Exit::new(ExitCode(1), "x").to_wire() }],
+        cleared: vec![id.to_wire()],
         inventory: Some(pb::report::Inventory { held: vec![container.id.to_wire()] }),
     };
     let get = pb::GetRequest { id: id.to_wire(), with_containers: true, with_log_sources: true, unless: None };

@@ -53,6 +53,7 @@ impl Job {
             launch: LaunchSpec { program: Program::Hawser, files, ..LaunchSpec::command([MASTER_COMMAND]) },
             max_attempts: MASTER_ATTEMPTS,
             keep_containers: true,
+            failure_window: None,
         };
         Ok(Submission {
             kind: "HAWSER".into(),

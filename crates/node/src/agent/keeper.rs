@@ -9,21 +9,21 @@ use std::time::Duration;
 use hawser_api::token::Permit;
 use hawser_api::{Convert, digest, pb};
 use hawser_host::{Host, Task};
-use hawser_model::{ContainerId, Exit, ExitCode, GrantSerial, Incarnation, LaunchSpec, NodeSpec};
+use hawser_model::{ApplicationId, ContainerId, Exit, ExitCode, GrantSerial, Incarnation, LaunchSpec, NodeSpec};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use super::ledger::Ledger;
 use super::reporter::Reporter;
-use super::{Input, Window};
-use crate::{Executor, Process};
+use super::roster::Roster;
+use super::{Input, Refusal, Standing, Steering, Window};
+use crate::{Adopted, Executor, Process};
 
 const INPUTS_PER_ROUND: usize = 256;
 
 /// The answer to a start.
-type Verdict = Result<(), Status>;
+type Verdict = Result<(), Refusal>;
 
 enum Held {
     /// Accepted in this round, or being started.
@@ -53,6 +53,7 @@ pub(super) struct Keeper {
     inputs: mpsc::UnboundedSender<Input>,
     window: Arc<Window>,
     held: BTreeMap<ContainerId, Held>,
+    roster: Roster,
     reporter: Option<Reporter>,
     /// The incarnation is over, and its containers are being stopped.
     is_leaving: bool,
@@ -86,14 +87,17 @@ impl Keeper {
             inputs,
             window,
             held,
+            roster: Roster::default(),
             reporter,
             is_leaving: false,
             waiting_stream,
             accepted,
             replies,
         };
-        let has_orphans = keeper.ledger.incarnation() == Incarnation(0) && !adopted.is_empty();
-        for (id, process) in adopted {
+        let is_new = keeper.ledger.incarnation() == Incarnation(0);
+        let has_orphans = is_new && !adopted.is_empty();
+        for Adopted { id, size, process } in adopted {
+            keeper.roster.add(id, size);
             tracing::info!(container = %id, "adopted");
             let (stop, inputs) = (CancellationToken::new(), keeper.inputs.clone());
             let task = Some(keeper.host.spawn(watch(id, process, stop.clone(), inputs)));
@@ -102,6 +106,8 @@ impl Keeper {
         }
         if has_orphans {
             keeper.begin_leaving();
+        } else if is_new {
+            clear(&*keeper.executor, None).await;
         }
         Ok(keeper)
     }
@@ -130,6 +136,7 @@ impl Keeper {
     async fn end_round(&mut self) -> io::Result<()> {
         if self.is_leaving && self.held.values().all(|held| matches!(held, Held::Ended { .. })) {
             self.executor.discard(std::mem::take(&mut self.held).into_keys().collect()).await?;
+            clear(&*self.executor, None).await;
             self.ledger.leave(self.host.random_u64());
             self.is_leaving = false;
         }
@@ -147,10 +154,12 @@ impl Keeper {
 
     fn take(&mut self, input: Input) {
         match input {
-            Input::Start(request, reply) => {
-                let result = self.accept(request);
+            Input::Start(start, reply) => {
+                let result = self.accept(start.0, start.1);
                 self.replies.push((reply, result));
             }
+            Input::Steer(id, steering, reply) => drop(reply.send(self.steer(id, steering))),
+            Input::Cleared(applications) => self.reporter.iter_mut().for_each(|it| it.cleared(&applications)),
             Input::Started(id) => {
                 if let Some(Held::Starting(watch)) = self.held.remove(&id) {
                     self.held.insert(id, Held::Running { watch, is_acknowledged: false });
@@ -159,6 +168,7 @@ impl Keeper {
                 drop(self.window.changes.send(id));
             }
             Input::Ended(id, exit) => {
+                let exit = self.roster.end(id, exit);
                 tracing::info!(container = %id, exit_code = exit.code.0, "ended");
                 self.window.live.lock().remove(&id);
                 drop(self.window.changes.send(id));
@@ -226,9 +236,28 @@ impl Keeper {
             }
         }
         for request in orders.launches {
-            if let Err(refusal) = self.accept(request) {
-                tracing::warn!(cause = refusal.message(), "cannot launch a master");
+            if let Err(cause) = self.launch_master(request) {
+                tracing::warn!(%cause, "cannot launch a master");
             }
+        }
+        let resizes = orders.resizes.into_iter().filter_map(|it| {
+            Some((it.id, Steering::Resize { version: it.version, size: Convert::from_wire(it.size).ok()? }))
+        });
+        let signals = orders
+            .signals
+            .into_iter()
+            .filter_map(|it| Some((it.id, Steering::Signal(Convert::from_wire(it.signal).ok()?))));
+        for (id, steering) in resizes.chain(signals) {
+            drop(ContainerId::from_wire(id).map(|id| self.steer(id, steering)));
+        }
+        if let Ok(applications) = Vec::<ApplicationId>::from_wire(orders.clears)
+            && !applications.is_empty()
+        {
+            let (executor, inputs) = (self.executor.clone(), self.inputs.clone());
+            self.host.detach(async move {
+                clear(&*executor, Some(applications.clone())).await;
+                drop(inputs.send(Input::Cleared(applications)));
+            });
         }
         self.ledger.raise_floor(GrantSerial(orders.token_floor));
     }
@@ -276,31 +305,50 @@ impl Keeper {
         }
     }
 
+    fn steer(&mut self, id: ContainerId, steering: Steering) -> Result<Standing, Refusal> {
+        if let Some(Held::Starting(watch) | Held::Running { watch, .. }) = self.held.get(&id) {
+            match steering {
+                Steering::Look => {}
+                Steering::Resize { version, size } => self.roster.resize(id, version, size),
+                Steering::Stop if watch.stop.is_cancelled() => {}
+                Steering::Stop => {
+                    self.roster.note_stop_by_master(id);
+                    watch.stop.cancel();
+                }
+                Steering::Signal(signal) => {
+                    let executor = self.executor.clone();
+                    self.host.detach(async move {
+                        if let Err(error) = executor.signal(id, signal).await {
+                            tracing::warn!(container = %id, %signal, %error, "cannot signal a container");
+                        }
+                    });
+                }
+            }
+        }
+        self.roster.get(id).cloned().ok_or(Refusal::Unknown(id))
+    }
+
+    fn launch_master(&mut self, request: pb::StartRequest) -> Verdict {
+        let permit = self.ledger.key().and_then(|key| key.open_permit(&request.token));
+        self.accept(permit.ok_or(Refusal::NotForThisNode)?, LaunchSpec::from_wire(request.launch)?)
+    }
+
     /// A repeated start succeeds, and does nothing: its first reply may have been lost.
-    fn accept(&mut self, request: pb::StartRequest) -> Result<(), Status> {
-        let not_yet = || Status::unavailable("the node has not finished joining the cluster");
-        let key = self.ledger.key().ok_or_else(not_yet)?;
-        let permit = key
-            .open_permit(&request.token)
-            .ok_or_else(|| Status::unauthenticated("this is not a token for this node"))?;
+    fn accept(&mut self, permit: Permit, launch: LaunchSpec) -> Verdict {
         if self.is_leaving || permit.incarnation > self.ledger.incarnation() {
-            return Err(not_yet());
+            return Err(Refusal::NotYet);
         }
         if permit.incarnation < self.ledger.incarnation() {
-            return Err(Status::failed_precondition(format!("the node has been lost since {} was granted", permit.id)));
+            return Err(Refusal::Lost(permit.id));
         }
         if self.held.contains_key(&permit.id) || self.ledger.has_used(permit.serial) {
             return Ok(());
         }
         if self.ledger.has_expired(permit.serial) {
-            return Err(Status::failed_precondition(format!(
-                "{} has already ended, and its token has expired",
-                permit.id
-            )));
+            return Err(Refusal::Expired(permit.id));
         }
-        let launch =
-            LaunchSpec::from_wire(request.launch).and_then(|launch| launch.validate_at_node().map(|()| launch));
-        let launch = launch.map_err(|invalid| Status::invalid_argument(invalid.0))?;
+        launch.validate_at_node()?;
+        self.roster.add(permit.id, permit.size.clone());
         self.ledger.mark_used(permit.serial, permit.id);
         self.held.insert(permit.id, Held::Starting(Watch::default()));
         self.window.live.lock().insert(permit.id);
@@ -336,4 +384,11 @@ async fn watch(
 ) {
     let exit = process.wait(stop).await;
     drop(inputs.send(Input::Ended(id, exit)));
+}
+
+/// What cannot be removed only takes up room, so the node goes on.
+async fn clear(executor: &dyn Executor, applications: Option<Vec<ApplicationId>>) {
+    if let Err(error) = executor.clear(applications).await {
+        tracing::warn!(%error, "cannot remove an application's files");
+    }
 }

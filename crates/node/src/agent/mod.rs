@@ -1,8 +1,10 @@
 //! The agent's logic. One task, the keeper, owns the containers; another keeps it attached to the leader.
 
+mod desk;
 mod keeper;
 mod ledger;
 mod reporter;
+mod roster;
 mod uplink;
 
 use std::collections::BTreeSet;
@@ -10,15 +12,15 @@ use std::io;
 use std::sync::Arc;
 
 use hawser_api::pb;
-use hawser_api::token::NodeKey;
+use hawser_api::token::{NodeKey, Permit};
 use hawser_client::Connection;
 use hawser_host::Task;
-use hawser_model::{ContainerId, Exit, NodeSpec};
+use hawser_model::{ApplicationId, ContainerId, Exit, LaunchSpec, NodeSpec};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot};
-use tonic::Status;
 
 use crate::{Executor, Journal};
+pub use desk::{Desk, Refusal, Standing, Steering};
 use keeper::Keeper;
 use ledger::Ledger;
 
@@ -32,7 +34,9 @@ pub enum Error {
 }
 
 enum Input {
-    Start(pb::StartRequest, oneshot::Sender<Result<(), Status>>),
+    Start(Box<(Permit, LaunchSpec)>, oneshot::Sender<Result<(), Refusal>>),
+    Steer(ContainerId, Steering, oneshot::Sender<Result<Standing, Refusal>>),
+    Cleared(Vec<ApplicationId>),
     Started(ContainerId),
     Ended(ContainerId, Exit),
     /// A new stream to the leader: say hello on it. The keeper drops the second half when it wants another.
@@ -52,8 +56,7 @@ pub(crate) struct Window {
 
 /// Dropping it stops the agent, and none of its containers.
 pub struct Agent {
-    inputs: mpsc::UnboundedSender<Input>,
-    window: Arc<Window>,
+    desk: Desk,
     running: Task<Error>,
 }
 
@@ -70,7 +73,8 @@ impl Agent {
         let window =
             Arc::new(Window { key: Mutex::default(), live: Mutex::default(), changes: broadcast::Sender::new(64) });
         let ledger = Ledger::open(journal, host.random_u64()).await?;
-        let keeper = Keeper::recover(host.clone(), spec, ledger, executor, inputs.clone(), window.clone()).await?;
+        let keeper =
+            Keeper::recover(host.clone(), spec.clone(), ledger, executor, inputs.clone(), window.clone()).await?;
         let uplink = host.spawn(uplink::stay_attached(connection, inputs.clone()));
         let running = host.spawn(async move {
             tokio::select! {
@@ -79,31 +83,24 @@ impl Agent {
                 error = uplink => error.into(),
             }
         });
-        Ok(Self { inputs, window, running })
+        Ok(Self { desk: Desk { inputs, window, spec: Arc::new(spec) }, running })
     }
 
-    /// The service through which masters start containers.
+    /// The service through which native masters start containers.
     pub fn routes(&self) -> tonic::service::Routes {
-        crate::launcher::routes(Starter(self.inputs.clone()))
+        crate::launcher::routes(self.desk())
+    }
+
+    pub fn desk(&self) -> Desk {
+        self.desk.clone()
     }
 
     pub(crate) fn window(&self) -> Arc<Window> {
-        self.window.clone()
+        self.desk.window.clone()
     }
 
     /// Waits until the agent can go on no longer, and gives the cause.
     pub async fn failure(&mut self) -> Error {
         (&mut self.running).await
-    }
-}
-
-pub(crate) struct Starter(mpsc::UnboundedSender<Input>);
-
-impl Starter {
-    /// Returns once the container's id is durably recorded.
-    pub async fn start(&self, request: pb::StartRequest) -> Result<(), Status> {
-        let (reply, result) = oneshot::channel();
-        drop(self.0.send(Input::Start(request, reply)));
-        result.await.unwrap_or_else(|_| Err(Status::unavailable("the agent is stopping")))
     }
 }

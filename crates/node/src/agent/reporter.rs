@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use hawser_api::{Convert, pb};
-use hawser_model::{ContainerId, Exit};
+use hawser_model::{ApplicationId, ContainerId, Exit};
 use tokio::sync::{mpsc, oneshot};
 
 #[derive(Default)]
@@ -51,6 +51,11 @@ impl Reporter {
     pub fn ended(&mut self, id: ContainerId, exit: &Exit) {
         self.next.ended.push(pb::Ended { id: id.to_wire(), exit: exit.to_wire() });
         self.news.ended.push(id);
+    }
+
+    /// It needs no acknowledgement: a leader that has not heard gives the order again.
+    pub fn cleared(&mut self, applications: &[ApplicationId]) {
+        self.next.cleared.extend(applications.iter().map(|id| -> pb::ApplicationId { id.to_wire() }));
     }
 
     pub fn inventory(&mut self, held: Vec<ContainerId>) {

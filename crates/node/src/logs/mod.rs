@@ -18,6 +18,7 @@ use rustix::fs::{Mode, OFlags};
 pub(crate) use service::service;
 
 use crate::agent::Window;
+use crate::local::entries;
 
 const EXPIRE_AT_MOST_EVERY: Duration = Duration::from_secs(3600);
 
@@ -38,11 +39,7 @@ pub(crate) struct LogFolder(pub PathBuf);
 
 /// The entries of a folder whose names are ids. A folder that is not there has none.
 fn named_entries<Id: std::str::FromStr>(folder: &Path) -> io::Result<Vec<Id>> {
-    match fs::read_dir(folder) {
-        Ok(entries) => Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    }
+    Ok(entries(folder)?.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect())
 }
 
 impl LogFolder {

@@ -1,8 +1,7 @@
 //! A container's folder, which is all that its agent and its supervisor share.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use hawser_api::{Convert, pb, stored};
@@ -11,6 +10,10 @@ use prost::Message;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::local::{Local, remove};
+
+/// In the control pipe. Any other byte is the number of a signal to pass on.
+pub(super) const STOP: u8 = 0;
 const LAUNCH: &str = "launch";
 const CONTROL: &str = "control";
 const EXIT: &str = "exit";
@@ -27,7 +30,7 @@ impl ContainerFolder {
             .collect())
     }
 
-    /// The container's working folder.
+    /// The container's working folder, or a link to it.
     pub fn work(&self) -> PathBuf {
         self.0.join("work")
     }
@@ -72,18 +75,13 @@ impl ContainerFolder {
         }
     }
 
-    pub fn remove(&self) -> io::Result<()> {
-        match fs::remove_dir_all(&self.0) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            // Go's module cache, for one, makes its folders read-only.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                let folders = walkdir::WalkDir::new(&self.0).into_iter().flatten().filter(|it| it.file_type().is_dir());
-                folders
-                    .into_iter()
-                    .try_for_each(|folder| fs::set_permissions(folder.path(), Permissions::from_mode(0o700)))?;
-                fs::remove_dir_all(&self.0)
-            }
-            result => result,
+    /// The working folder of one of Hadoop's commands is elsewhere, and goes too.
+    pub fn remove(&self, local: &Local) -> io::Result<()> {
+        if let Some(site) = self.work().is_symlink().then(|| self.read_supervision().ok()?.hadoop).flatten()
+            && let (Ok(id), Ok(user)) = (ContainerId::from_wire(site.id), site.user.parse())
+        {
+            remove(&local.home(&user, id.application())?.work(id))?;
         }
+        remove(&self.0)
     }
 }

@@ -21,10 +21,21 @@ pub(super) fn localize(file: &LocalFile, work: &Path) -> io::Result<()> {
         FileSource::Path { path, modified } => copy(Path::new(path), *modified, &target).map_err(|error| {
             io::Error::new(error.kind(), format!("{path}, which the node must be able to read: {error}"))
         }),
+        FileSource::Shared(_) => Err(io::Error::other("shared files are only for Hadoop's commands")),
     }
 }
 
 fn copy(source: &Path, modified: UnixMs, target: &Path) -> io::Result<()> {
+    copy_tree(source, target)?;
+    // Afterwards, so that a change during the copy is seen too.
+    match hawser_client::job::last_modified(source)? == modified {
+        true => Ok(()),
+        false => Err(io::Error::other("it has changed since the application was submitted")),
+    }
+}
+
+/// Copies a file, or a folder with all that it holds or links to.
+pub(super) fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
     if target.starts_with(source) {
         return Err(io::Error::other("it holds the node's own data folder"));
     }
@@ -39,9 +50,5 @@ fn copy(source: &Path, modified: UnixMs, target: &Path) -> io::Result<()> {
         }
         fs::set_permissions(&copy, Permissions::from_mode(MODE))?;
     }
-    // Afterwards, so that a change during the copy is seen too.
-    match hawser_client::job::last_modified(source)? == modified {
-        true => Ok(()),
-        false => Err(io::Error::other("it has changed since the application was submitted")),
-    }
+    Ok(())
 }

@@ -20,6 +20,7 @@ pub fn gib(gibibytes: u64) -> Resources {
 
 pub fn spec(name: &str, rack: &str, capacity: Resources) -> NodeSpec {
     NodeSpec {
+        stock: None,
         name: name.parse().unwrap(),
         address: format!("{name}:1"),
         rack: rack.parse().unwrap(),
@@ -38,8 +39,13 @@ pub fn row(key: &AskKey, place: &str, count: u32, relax_locality: bool) -> Ask {
 }
 
 pub fn managed(max_attempts: u32, keep_containers: bool) -> Submission {
-    let master =
-        MasterSpec { shape: gib(1).into(), launch: LaunchSpec::command(["master"]), max_attempts, keep_containers };
+    let master = MasterSpec {
+        shape: gib(1).into(),
+        launch: LaunchSpec::command(["master"]),
+        max_attempts,
+        keep_containers,
+        failure_window: None,
+    };
     Submission { master: Some(master), ..Default::default() }
 }
 
@@ -85,7 +91,7 @@ impl Harness {
     }
 
     pub fn try_submit(&mut self, submission: Submission) -> Result<ApplicationId, Refusal> {
-        match self.try_apply(Submit { user: "u".parse().unwrap(), submission: Arc::new(submission) })? {
+        match self.try_apply(Submit { parent: None, user: "u".parse().unwrap(), submission: Arc::new(submission) })? {
             Reply::Application(id) => Ok(id),
             other => panic!("{other:?}"),
         }

@@ -205,6 +205,7 @@ fn a_submission_is_known_again_by_its_key_or_its_id_for_as_long_as_it_is_in_the_
     let by_id = Submission { id: Some(reserved), ..Default::default() };
     let by_key = Submission { key: Some("k".into()), ..Default::default() };
     let stranger = |submission: &Submission| command::Submit {
+        parent: None,
         user: "other".parse().unwrap(),
         submission: submission.clone().into(),
     };

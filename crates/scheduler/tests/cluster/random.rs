@@ -64,6 +64,7 @@ impl Draw {
             0..3 => {
                 let submission = if self.flip() { managed(2, self.flip()) } else { Submission::default() };
                 Submit {
+                    parent: None,
                     user: "u".parse().ok()?,
                     submission: Submission {
                         priority: self.below(2) as i32,
@@ -197,6 +198,7 @@ fn no_history_record_or_supervisors_file_makes_its_reader_panic() {
         }
     };
     let detail = stored::ArchivedDetail {
+        attempts: application.attempt_reports().to_wire(),
         containers: it.cluster.container_reports(&application).to_wire(),
         nodes: it.cluster.node_names(&application).to_wire(),
     };

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hawser_api::{Convert, pb};
+use hawser_model::ApplicationFilter;
 use tonic::{Request, Response};
 
 use super::{Answer, Edge, decode, open};
@@ -38,25 +39,27 @@ impl pb::applications_server::Applications for Edge {
         });
         let answer = self
             .0
-            .get(&caller, Query { id: decode(id)?, with_containers, with_log_sources, unless: unless.transpose()? })
+            .get(&caller, decode(id)?, Query { with_containers, with_log_sources, unless: unless.transpose()? })
             .await?;
         Ok(Response::new(pb::GetReply {
             report: answer.report.to_wire(),
             containers: answer.containers.to_wire(),
             log_sources: answer.log_sources.to_wire(),
+            attempts: answer.attempts.to_wire(),
         }))
     }
 
     async fn list(&self, request: Request<pb::ListRequest>) -> Answer<pb::ListReply> {
         let (caller, request) = open(request)?;
+        let filter: ApplicationFilter = decode(request.filter.unwrap_or_default())?;
         let (page, last) =
-            self.0.list(&caller, &decode(request.filter.unwrap_or_default())?, decode(request.after)?).await?;
+            self.0.list(&caller, filter.include_ended, |it, _| filter.matches(it), decode(request.after)?).await?;
         Ok(Response::new(pb::ListReply { applications: page.to_wire(), continue_after: last.to_wire() }))
     }
 
     async fn kill(&self, request: Request<pb::KillRequest>) -> Answer<pb::KillReply> {
         let (caller, request) = open(request)?;
-        self.0.kill(&caller, decode(request.id)?).await?;
+        self.0.kill(&caller, decode(request.id)?, "").await?;
         Ok(Response::new(pb::KillReply { cluster: self.cluster_id() }))
     }
 

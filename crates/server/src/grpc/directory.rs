@@ -50,6 +50,7 @@ impl pb::directory_server::Directory for Edge {
             applied_index: progress.applied_index,
             snapshot_index: progress.snapshot_index,
             version: env!("CARGO_PKG_VERSION").into(),
+            hadoop_addresses: self.0.hadoop_addresses(),
         }))
     }
 }

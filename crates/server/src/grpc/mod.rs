@@ -69,8 +69,10 @@ impl From<Error> for Status {
             Error::NotLeader(_) | Error::NotYet(_) => Code::Unavailable,
             Error::History(_) => Code::DataLoss,
             Error::Refused(refusal) => match refusal {
-                Refusal::Invalid(_) => Code::InvalidArgument,
-                Refusal::UnknownApplication(_) => Code::NotFound,
+                Refusal::Invalid(_) | Refusal::ForeignContainer(_) => Code::InvalidArgument,
+                Refusal::UnknownApplication(_) | Refusal::UnknownAttempt(_) | Refusal::UnknownContainer(_) => {
+                    Code::NotFound
+                }
                 Refusal::QueueFull { .. } | Refusal::OutOfIds => Code::ResourceExhausted,
                 Refusal::ApplicationEnded(_) | Refusal::StaleAttempt(_) => Code::Aborted,
                 Refusal::StaleNode => Code::Unavailable,

@@ -14,9 +14,9 @@ use hawser_state::command::{Acknowledge, TrimHistory};
 use prost::Message;
 use tokio::time::{Instant, sleep_until};
 
-use super::Leader;
 use super::liveness::SWEEP_EVERY;
 use super::proposals::Inbox;
+use super::{Leader, deadlines};
 use crate::machine::Results;
 use crate::service::Service;
 
@@ -32,6 +32,7 @@ pub(super) async fn run(service: &Service, leader: &Leader, mut inbox: Inbox) ->
         if sweeps {
             next_sweep = now + SWEEP_EVERY;
         }
+        let plan_waiters = std::mem::take(&mut *leader.plan_waiters.lock());
         let (mut own, plan_again_in) = decide(service, leader, sweeps.then_some(now), time);
 
         let (mut requested, mut waiting, mut bytes) = (Vec::new(), Vec::new(), 0);
@@ -42,6 +43,8 @@ pub(super) async fn run(service: &Service, leader: &Leader, mut inbox: Inbox) ->
             requested.push(proposal.command);
             waiting.push((proposal.done, proposal.room));
         }
+        // Those who wait for a plan need not wait for the commit of others' commands.
+        let _plan_waiters = (!own.is_empty()).then_some(plan_waiters);
         let is_needed = woken || !own.is_empty() || !requested.is_empty();
         woken = false;
         if is_needed || sweeps {
@@ -78,11 +81,16 @@ fn decide(
 ) -> (Vec<Command>, Option<Duration>) {
     let cluster = service.machine.cluster();
     let mut liveness = leader.liveness.lock();
-    let verdicts = sweep_at.map(|at| liveness.sweep(&cluster, at)).unwrap_or_default();
+    let mut verdicts = Vec::new();
+    if let Some(at) = sweep_at {
+        verdicts = liveness.sweep(&cluster, at);
+        verdicts.extend(deadlines::due(&cluster, service.settings.hadoop.master_token_interval, now));
+    }
     let plan = plan(&cluster, Conditions { now, silent: liveness.silent() });
     let keep = service.settings.max_finished_applications;
     let trim = (cluster.facts().archive.len() > keep as usize).then(|| TrimHistory { keep }.into());
-    (plan.places.into_iter().map(Command::from).chain(verdicts).chain(trim).collect(), plan.again_in)
+    let again_in = plan.again_in;
+    (plan.into_commands().chain(verdicts).chain(trim).collect(), again_in)
 }
 
 fn take_cursors(leader: &Leader) -> impl Iterator<Item = Command> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hawser_model::NodeId;
+use hawser_model::{ApplicationId, NodeId};
 use hawser_state::Order;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,12 +14,24 @@ pub(crate) struct Link {
     orders: Mutex<Option<Vec<Order>>>,
     pub wake: Notify,
     committed_reports: AtomicU64,
+    /// For a stock NodeManager: the number of its last call, and what the reply told it to clear.
+    clears: Mutex<(u32, Vec<ApplicationId>)>,
 }
 
 impl Link {
     /// `None` once the link is closed.
-    pub fn take_orders(&self) -> Option<Vec<Order>> {
-        self.orders.lock().as_mut().map(std::mem::take)
+    pub fn take_orders_if(&self, wanted: impl Fn(&Order) -> bool) -> Option<Vec<Order>> {
+        self.orders.lock().as_mut().map(|orders| orders.extract_if(.., |order| wanted(order)).collect())
+    }
+
+    pub fn clears_sent_after(&self, number: u32, clears: Vec<ApplicationId>) {
+        *self.clears.lock() = (number, clears);
+    }
+
+    /// A call with another number than the last shows that the reply to that arrived.
+    pub fn clears_answered_by(&self, number: u32) -> Vec<ApplicationId> {
+        let (last, clears) = std::mem::take(&mut *self.clears.lock());
+        if last == number { Vec::new() } else { clears }
     }
 
     pub fn committed_reports(&self) -> u64 {
@@ -43,14 +55,14 @@ pub(crate) struct Links(Mutex<BTreeMap<NodeId, Arc<Link>>>);
 impl Links {
     /// Closes any earlier link to the node.
     pub fn open(&self, node: NodeId) -> Arc<Link> {
-        let link =
-            Arc::new(Link { orders: Mutex::new(Some(Vec::new())), wake: Notify::new(), committed_reports: 0.into() });
+        let (wake, committed_reports, clears) = Default::default();
+        let link = Arc::new(Link { orders: Mutex::new(Some(Vec::new())), wake, committed_reports, clears });
         self.0.lock().insert(node, link.clone()).inspect(|earlier| earlier.close());
         link
     }
 
-    pub fn is_open(&self, node: NodeId) -> bool {
-        self.0.lock().contains_key(&node)
+    pub fn get(&self, node: NodeId) -> Option<Arc<Link>> {
+        self.0.lock().get(&node).cloned()
     }
 
     /// Returns whether `link` was the node's current one.
@@ -63,15 +75,17 @@ impl Links {
         self.0.lock().remove(&node).inspect(|link| link.close());
     }
 
-    /// An order for a node that is away is dropped. It is derived from the state again when the node attaches.
-    pub(super) fn order(&self, node: NodeId, order: Order) {
-        if let Some(link) = self.0.lock().get(&node)
-            && let Some(orders) = &mut *link.orders.lock()
-        {
-            orders.push(order);
-            if orders.len() == 1 {
+    /// Returns false if the node is away. The order is then dropped, and derived from the state again when it attaches.
+    pub fn order(&self, node: NodeId, order: Order) -> bool {
+        let links = self.0.lock();
+        let Some(link) = links.get(&node) else { return false };
+        if let Some(orders) = &mut *link.orders.lock() {
+            // A stock NodeManager's launches do not wait behind its other orders.
+            if orders.is_empty() || matches!(order, Order::Launch(_)) {
                 link.wake.notify_one();
             }
+            orders.push(order);
         }
+        true
     }
 }

@@ -38,10 +38,12 @@ pub(crate) struct Liveness {
 
 impl Liveness {
     /// A node gets no grants until it has attached, which a live one does within milliseconds of an election. One
-    /// that the last leader knew to be dead would otherwise hold them until it was lost.
+    /// that the last leader knew to be dead would otherwise hold them until it was lost. Stock NodeManagers call only
+    /// once a second, which is too long to wait, so they are trusted as YARN trusts them.
     pub fn new(settings: ServerSettings, cluster: &Cluster, now: Instant) -> Self {
         let (nodes, masters, serials) = Default::default();
-        let silent = (0..cluster.facts().nodes.len() as u32).map(NodeId).collect();
+        let all = (0..).map(NodeId).zip(&cluster.facts().nodes);
+        let silent = all.filter(|(_, node)| node.spec.stock.is_none()).map(|(id, _)| id).collect();
         Self { settings, listening_since: now, last_sweep: now, nodes, silent, masters, serials }
     }
 
@@ -169,13 +171,20 @@ mod tests {
         let mut cluster = Cluster::new(Facts::new(Default::default(), Default::default()));
         for store in 0..30 {
             let (name, capacity) = (format!("n{store}").parse().unwrap(), Resources::new(1, 1));
-            let spec = NodeSpec { name, address: "n:1".into(), rack: Default::default(), partition: None, capacity };
+            let spec = NodeSpec {
+                name,
+                address: "n:1".into(),
+                rack: Default::default(),
+                partition: None,
+                capacity,
+                stock: None,
+            };
             cluster
                 .apply(UnixMs(0), Join { spec, store, replaces: Default::default() }.into(), &mut Vec::new())
                 .unwrap();
         }
         let (settings, start) = (ServerSettings::default(), Instant::now());
-        let mut liveness = Liveness::new(settings, &cluster, start);
+        let mut liveness = Liveness::new(settings.clone(), &cluster, start);
         let times = (0..).map(|sweep| start + (SWEEP_EVERY + stall) * sweep);
         let sweeps = times.take_while(|&now| now - start < settings.node_expiry * 2).map(|now| {
             (silent..30).for_each(|node| _ = liveness.heard_node(NodeId(node), now));

@@ -2,6 +2,7 @@
 //! recovery phase.
 
 mod cycle;
+mod deadlines;
 mod links;
 mod liveness;
 mod proposals;
@@ -15,7 +16,7 @@ use hawser_model::{AttemptId, Cursor};
 use hawser_raft::{NotLeader, Term};
 use hawser_state::Effect;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -37,6 +38,8 @@ pub(crate) struct Leader {
     pub cursors: Mutex<BTreeMap<AttemptId, Cursor>>,
     /// Rung when something outside the log calls for a new round.
     pub wake: Notify,
+    /// Dropped once the next round has been committed, or has found nothing to do.
+    plan_waiters: Mutex<Vec<oneshot::Sender<()>>>,
     ended: CancellationToken,
 }
 
@@ -44,12 +47,20 @@ impl Leader {
     pub fn act_on(&self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
-                Effect::Order(node, order) => self.links.order(node, order),
+                Effect::Order(node, order) => _ = self.links.order(node, order),
                 Effect::Dismiss(node) => self.links.dismiss(node),
                 Effect::Changed(application) => self.watchers.wake(application),
                 Effect::Archive(_) | Effect::Forget(_) => {}
             }
         }
+    }
+
+    /// Waits until a plan that has seen everything committed so far has been carried out.
+    pub async fn next_plan(&self) {
+        let (waiter, planned) = oneshot::channel();
+        self.plan_waiters.lock().push(waiter);
+        self.wake.notify_one();
+        drop(planned.await);
     }
 
     /// Waits for `work`, or for the end of this leadership.
@@ -93,11 +104,12 @@ async fn lead(service: &Service, term: Term) -> Result<(), NotLeader> {
     let leader = Arc::new(Leader {
         term,
         proposals,
-        liveness: Mutex::new(Liveness::new(service.settings, &service.machine.cluster(), Instant::now())),
+        liveness: Mutex::new(Liveness::new(service.settings.clone(), &service.machine.cluster(), Instant::now())),
         links: Links::default(),
         watchers: Watchers::default(),
         cursors: Mutex::default(),
         wake: Notify::new(),
+        plan_waiters: Mutex::default(),
         ended: CancellationToken::new(),
     });
     service.machine.leader.send_replace(Some(leader.clone()));

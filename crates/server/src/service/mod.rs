@@ -1,23 +1,28 @@
 //! The one layer that every edge goes through: who may, whether it is valid, and whether this server may answer.
 
+mod access;
 mod applications;
+mod managers;
 mod masters;
 mod nodes;
-mod sealing;
+mod reports;
+pub(crate) mod sealing;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hawser_api::token;
 use hawser_config::ServerSettings;
 use hawser_host::Host;
-use hawser_model::{Invalid, Principal};
-use hawser_raft::{NotLeader, Replica};
-use hawser_state::{Command, Refusal, Reply};
+use hawser_model::Invalid;
+use hawser_raft::{NotLeader, Replica, ServerId, View};
+use hawser_state::{Cluster, Command, Refusal, Reply};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use applications::{Query, Unless};
+pub use managers::{Holdings, Instructions};
+pub use masters::{Exchange, Mail, Wait};
+pub use reports::{Answer, Query, Unless};
 
 use crate::leader::Leader;
 use crate::machine::Machine;
@@ -25,15 +30,15 @@ use crate::machine::Machine;
 /// No call is held for longer, so a vanished caller costs little.
 const LONGEST_HOLD: Duration = Duration::from_secs(10);
 
-pub(crate) struct Service {
+pub struct Service {
     pub host: Host,
-    pub replica: Replica,
-    pub machine: Arc<Machine>,
+    pub(crate) replica: Replica,
+    pub(crate) machine: Arc<Machine>,
     pub settings: ServerSettings,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub enum Error {
     #[error("the token is missing, or is not one of this cluster's")]
     Unauthenticated,
     #[error("{0}")]
@@ -55,14 +60,31 @@ impl From<Invalid> for Error {
     }
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, Error>;
 
 impl Service {
-    /// Any replica can tell, without its quorum.
-    pub fn authenticate(&self, token: Option<&str>) -> Result<Principal> {
-        token
-            .and_then(|token| token::verify(&self.machine.cluster().facts().identity.key, token))
-            .ok_or(Error::Unauthenticated)
+    /// The state as this replica has it, which may be behind. `apply` waits for the guard, so never hold two.
+    pub fn cluster(&self) -> impl std::ops::Deref<Target = Cluster> {
+        self.machine.cluster()
+    }
+
+    pub fn id(&self) -> ServerId {
+        self.replica.id()
+    }
+
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.replica.view()
+    }
+
+    /// Where Hadoop's clients may call the servers, if the others listen on the same further ports as this one.
+    pub fn hadoop_addresses(&self) -> Vec<String> {
+        let mut addresses = Vec::new();
+        for member in self.view().borrow().seats.iter().map(|seat| &seat.member.address) {
+            let host = member.rsplit_once(':').map_or("", |(host, _)| host);
+            let ports = self.settings.hadoop.listen.iter().filter_map(|it| Some(it.as_str().rsplit_once(':')?.1));
+            addresses.extend(std::iter::once(member.clone()).chain(ports.map(|port| format!("{host}:{port}"))));
+        }
+        addresses
     }
 
     /// A server that has just been elected holds the call until it is ready, as clients hear of it first.

@@ -9,12 +9,21 @@ use hawser_api::token::NodeKey;
 use hawser_api::{Convert, digest, pb};
 use hawser_model::limits::{EXIT_DIAGNOSTICS_BYTES, keep_end};
 use hawser_model::{ClusterId, ContainerId, Incarnation, Invalid, NodeSpec, NodeState, Principal};
-use hawser_state::command::{Agent, Describe, Ended, Join, Reconcile, Report};
-use hawser_state::{Order, Phase, Refusal, Reply};
+use hawser_state::command::{Agent, Cleared, Describe, Ended, Join, Reconcile, Report};
+use hawser_state::{Order, Refusal, Reply};
 use tokio::time::Instant;
 
+use super::access::check_is_node;
 use super::{Error, Result, Service, sealing};
 use crate::leader::{Leader, Link};
+
+/// A node's word is cut to size before it reaches the log.
+pub(super) fn shorten(mut ended: Ended) -> Ended {
+    if ended.exit.diagnostics.len() > EXIT_DIAGNOSTICS_BYTES {
+        ended.exit.diagnostics = keep_end(&ended.exit.diagnostics, EXIT_DIAGNOSTICS_BYTES).into();
+    }
+    ended
+}
 
 struct Hello {
     spec: NodeSpec,
@@ -29,9 +38,7 @@ impl Service {
         caller: &Principal,
         mut reports: BoxStream<'static, pb::Report>,
     ) -> Result<BoxStream<'static, Result<pb::Orders>>> {
-        if *caller != Principal::Node {
-            return Err(Error::Forbidden("this call needs a node's token".into()));
-        }
+        check_is_node(caller)?;
         let leader = self.leader().await?;
         let mut first = leader.during(reports.next()).await?.unwrap_or_default();
         let said = first.hello.take().ok_or_else(|| Invalid("a node must say hello first".into()))?;
@@ -41,6 +48,9 @@ impl Service {
             incarnation: Incarnation(said.incarnation),
         };
         hello.spec.validate()?;
+        if hello.spec.stock.is_some() {
+            return Err(Invalid("a stock NodeManager joins by Hadoop's protocol".into()).into());
+        }
         let identity = self.machine.cluster().facts().identity.clone();
         if let Some(other) = Option::<ClusterId>::from_wire(said.cluster)?.filter(|&its| its != identity.cluster) {
             return Err(Error::Forbidden(format!(
@@ -104,7 +114,7 @@ impl Service {
                     && leader.liveness.lock().may_be_alive(id, Instant::now()) =>
             {
                 let taken = format!("the name {} is in use by the node at {}", node.spec.name, node.spec.address);
-                let is_elsewhere = leader.links.is_open(id) && node.spec.address != hello.spec.address;
+                let is_elsewhere = leader.links.get(id).is_some() && node.spec.address != hello.spec.address;
                 Err(if is_elsewhere { Error::Forbidden(taken) } else { Error::NotYet(taken) })
             }
             _ => {
@@ -168,7 +178,7 @@ impl Session {
             tokio::select! {
                 biased;
                 () = self.link.wake.notified() => {
-                    let orders = self.link.take_orders().ok_or(Refusal::StaleNode)?;
+                    let orders = self.link.take_orders_if(|_| true).ok_or(Refusal::StaleNode)?;
                     return Ok(Some(self.spell_out(orders)));
                 }
                 report = reports.next() => {
@@ -197,11 +207,11 @@ impl Session {
             // Through the log, since it may end in "kill that container", which only a confirmed leader may say.
             proposals.send(Reconcile { agent, held: Convert::from_wire(inventory.held)? }, drop).await?;
         }
+        if !report.cleared.is_empty() {
+            proposals.send(Cleared { agent, applications: Convert::from_wire(report.cleared)? }, drop).await?;
+        }
         if !report.started.is_empty() || !report.ended.is_empty() {
-            let mut ended = Vec::<Ended>::from_wire(report.ended)?;
-            for ended in ended.iter_mut().filter(|ended| ended.exit.diagnostics.len() > EXIT_DIAGNOSTICS_BYTES) {
-                ended.exit.diagnostics = keep_end(&ended.exit.diagnostics, EXIT_DIAGNOSTICS_BYTES).into();
-            }
+            let ended = Vec::<Ended>::from_wire(report.ended)?.into_iter().map(shorten).collect();
             let (link, number) = (self.link.clone(), self.received);
             let command = Report { agent, started: Convert::from_wire(report.started)?, ended };
             proposals.send(command, move |_| link.report_committed(number)).await?;
@@ -215,13 +225,10 @@ impl Session {
         self.sent.token_floor = cluster.token_floor().0;
         let mut message = self.sent.clone();
         let launch = |id: ContainerId| {
-            let application = cluster.application(id.application())?;
-            let grant = &application.containers.get(&id).filter(|container| container.phase == Phase::Granted)?.grant;
-            let launch = sealing::master_launch(&cluster, application, grant, &self.service.replica.view().borrow())?;
-            Some(pb::StartRequest {
-                token: sealing::container(&cluster, application, grant)?.token.into(),
-                launch: launch.to_wire(),
-            })
+            let launch = sealing::master_launch(&self.service, &cluster, id)?.to_wire();
+            let container =
+                sealing::container(&cluster, cluster.application(id.application())?, &cluster.container(id)?.grant)?;
+            Some(pb::StartRequest { token: container.token.into(), launch })
         };
         for order in orders {
             match order {
@@ -230,6 +237,17 @@ impl Session {
                     let unless_started = matches!(order, Order::Withdraw(..));
                     message.stops.push(pb::orders::Stop { id: id.to_wire(), serial: serial.0, unless_started });
                 }
+                Order::Resize { id, .. } => {
+                    message.resizes.extend(cluster.container(id).map(|it| pb::orders::Resize {
+                        id: id.to_wire(),
+                        version: it.grant.version,
+                        size: it.grant.key.shape.size.to_wire(),
+                    }))
+                }
+                Order::Signal(id, signal) => {
+                    message.signals.push(pb::orders::Signalling { id: id.to_wire(), signal: signal.to_wire() });
+                }
+                Order::Clear(application) => message.clears.push(application.to_wire()),
             }
         }
         message

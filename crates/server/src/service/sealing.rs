@@ -1,15 +1,16 @@
-//! Turns committed grants into what masters and nodes are sent. A token is signed only on its way out, so any leader
-//! makes the same one, and none is stored.
+//! Turns committed grants into what nodes and native masters are sent. A token is signed only on its way out, so any
+//! leader makes the same one, and none is stored.
 
 use hawser_api::token::{self, NodeKey, Permit};
 use hawser_config::ClientConfig;
 use hawser_model::{
-    Container, Event, FileSource, Finished, Grant, LaunchSpec, LocalFile, MasterSpec, NodeChange, Principal,
+    Container, ContainerId, FileSource, Grant, LaunchSpec, LocalFile, MasterAccess, MasterSpec, Principal, Program,
 };
-use hawser_raft::View;
-use hawser_state::{Application, Cluster};
+use hawser_state::{Application, Cluster, Phase};
 
-pub(super) fn container(cluster: &Cluster, application: &Application, grant: &Grant) -> Option<Container> {
+use super::Service;
+
+pub(crate) fn container(cluster: &Cluster, application: &Application, grant: &Grant) -> Option<Container> {
     let node = &cluster.node(grant.node)?.spec;
     let permit = Permit {
         id: grant.id,
@@ -28,32 +29,26 @@ pub(super) fn container(cluster: &Cluster, application: &Application, grant: &Gr
     })
 }
 
-pub(super) fn event(cluster: &Cluster, application: &Application, event: &hawser_state::Event) -> Option<Event> {
-    let name = |node| cluster.node(node).map(|node| node.spec.name.clone());
-    Some(match event {
-        hawser_state::Event::Granted(grant) => Event::Granted(container(cluster, application, grant)?),
-        hawser_state::Event::Completed(it) => {
-            Event::Completed(Finished { id: it.id, key: it.key.clone(), node: name(it.node)?, exit: it.exit.clone() })
-        }
-        hawser_state::Event::NodeChanged(node, state) => {
-            Event::NodeChanged(NodeChange { node: name(*node)?, state: *state })
-        }
-    })
-}
-
-/// The master as it was submitted, with a client file that lets it act for its attempt and nothing else.
-pub(super) fn master_launch(
-    cluster: &Cluster,
-    application: &Application,
-    grant: &Grant,
-    view: &View,
-) -> Option<LaunchSpec> {
-    let config = ClientConfig {
-        servers: view.seats.iter().filter_map(|seat| seat.member.address.parse().ok()).collect(),
-        token: token::issue(&cluster.facts().identity.key, &Principal::Master(grant.id.attempt)).parse().ok()?,
-    };
+/// The master as it was submitted, with credentials for its attempt and nothing else. `None` once it has started.
+pub(super) fn master_launch(service: &Service, cluster: &Cluster, id: ContainerId) -> Option<LaunchSpec> {
+    let application = cluster.application(id.application())?;
+    application.containers.get(&id).filter(|container| container.phase == Phase::Granted)?;
+    let (key, master) = (&cluster.facts().identity.key, Principal::Master { attempt: id.attempt, generation: 0 });
     let mut launch = application.submission.master.as_ref()?.launch.clone();
-    let source = FileSource::Inline(config.to_table().to_string().into());
-    launch.files.push(LocalFile { name: MasterSpec::CONFIG_FILE.into(), source });
+    if let Program::Hadoop(hadoop) = &mut launch.program {
+        hadoop.master = Some(MasterAccess {
+            token: token::seal_credential(key, &master).into(),
+            delegate: token::seal_credential(key, &Principal::Delegate(application.id)).into(),
+            servers: service.hadoop_addresses(),
+            submitted_at: application.submitted_at,
+        });
+    } else {
+        let config = ClientConfig {
+            servers: service.view().borrow().seats.iter().filter_map(|seat| seat.member.address.parse().ok()).collect(),
+            token: token::issue(key, &master).parse().ok()?,
+        };
+        let source = FileSource::Inline(config.to_table().to_string().into());
+        launch.files.push(LocalFile { name: MasterSpec::CONFIG_FILE.into(), source });
+    }
     Some(launch)
 }

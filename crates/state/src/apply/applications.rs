@@ -1,13 +1,16 @@
-//! How applications begin, fail over to a new attempt, and end.
+//! How applications begin, change and end.
 
 use std::sync::Arc;
 
 use hawser_model::limits::{DIAGNOSTICS_BYTES, keep_end};
-use hawser_model::{ApplicationId, ApplicationState, AttemptId, FinalStatus, QueueSpec, Resources, Shape};
+use hawser_model::{
+    ApplicationId, ApplicationState, AttemptId, FinalStatus, MasterEndpoint, QueuePath, QueueSpec, Resources, Shape,
+    UnixMs,
+};
 
 use super::Step;
-use crate::command::{Kill, Reserve, Submit, TrimHistory};
-use crate::{Application, Asks, Attempt, Cluster, Effect, Ending, Event, Outbox, Refusal, Stage, StopReason};
+use crate::command::{Adjust, Adjustment, Kill, Reserve, Submit, TrimHistory};
+use crate::{Application, Asks, Attempt, Cluster, Effect, Ending, Refusal, Stage, StopReason};
 
 /// Past this many unused reservations the oldest is forgotten. Clients submit within minutes of reserving.
 const RESERVATIONS: usize = 100_000;
@@ -31,6 +34,20 @@ impl Cluster {
                 ))
             }
         }
+    }
+
+    fn queue_with_room(&self, name: &QueuePath) -> Result<&QueueSpec, Refusal> {
+        let queue = self.queue(name)?;
+        if self.index.demand.queue(&queue.path).map_or(0, |load| load.applications) >= queue.max_applications {
+            return Err(Refusal::QueueFull { queue: queue.path.clone(), limit: queue.max_applications });
+        }
+        Ok(queue)
+    }
+
+    /// The most of each resource that one container may be asked to have. `None` before any node has joined.
+    pub fn largest_container(&self, queue: Option<&QueueSpec>) -> Option<Resources> {
+        let sizes = self.index.node_shapes.keys().map(|node| node.size.clone());
+        queue.and_then(|queue| queue.max_container.clone()).or_else(|| sizes.reduce(|most, size| most.widened(&size)))
     }
 
     /// The capacities that could hold `shape`, once for each node.
@@ -78,7 +95,7 @@ impl Step<'_> {
         Ok(id)
     }
 
-    pub(super) fn submit(&mut self, Submit { user, submission }: Submit) -> Result<ApplicationId, Refusal> {
+    pub(super) fn submit(&mut self, Submit { user, submission, parent }: Submit) -> Result<ApplicationId, Refusal> {
         let cluster = &*self.cluster;
         submission.validate()?;
         if let Some(&id) = submission.key.as_ref().and_then(|key| cluster.index.keys.get(&(user.clone(), key.clone())))
@@ -90,10 +107,7 @@ impl Step<'_> {
             let owner = cluster.application(id).map(|application| &application.user).or_else(archived);
             return if owner == Some(&user) { Ok(id) } else { Err(Refusal::NotReserved(id)) };
         }
-        let queue = cluster.queue(&submission.queue)?;
-        if cluster.index.demand.queue(&queue.path).map_or(0, |load| load.applications) >= queue.max_applications {
-            return Err(Refusal::QueueFull { queue: queue.path.clone(), limit: queue.max_applications });
-        }
+        let queue = cluster.queue_with_room(&submission.queue)?;
         let master = submission.master.as_ref().map(|master| &master.shape);
         submission.needs.iter().chain(master).try_for_each(|shape| cluster.check_fits(queue, shape))?;
         if let (Some(master), Some(task), None) = (master, &submission.needs, &queue.max_container) {
@@ -108,9 +122,15 @@ impl Step<'_> {
             id,
             user,
             queue,
+            priority: submission.priority,
+            deadline: submission.lifetime.map(|it| UnixMs(self.now.0.saturating_add(it.as_millis() as u64))),
+            parent,
+            launched_at: None,
+            former_attempts: Default::default(),
+            meter: Default::default(),
             submission,
             submitted_at: self.now,
-            attempt: Attempt::new(AttemptId { application: id, number: 1 }, stage),
+            attempt: Attempt::new(AttemptId { application: id, number: 1 }, stage, self.now),
             failures: 0,
             ending: None,
             diagnostics: Arc::default(),
@@ -138,6 +158,22 @@ impl Step<'_> {
         Ok(())
     }
 
+    pub(super) fn adjust(&mut self, Adjust { application: id, adjustment }: Adjust) -> Result<(), Refusal> {
+        let application = self.cluster.live(id)?;
+        match adjustment {
+            Adjustment::Priority(priority) => self.edit(id).priority = priority,
+            Adjustment::Deadline(deadline) => self.edit(id).deadline = Some(deadline),
+            Adjustment::Queue(queue) if queue.names(&application.queue) => {}
+            Adjustment::Queue(queue) => self.edit(id).queue = self.cluster.queue_with_room(&queue)?.path.clone(),
+            Adjustment::TrackingUrl(tracking_url) => {
+                let endpoint = MasterEndpoint { tracking_url, ..application.attempt.endpoint.clone() };
+                endpoint.validate()?;
+                self.edit(id).attempt.endpoint = endpoint;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn trim_history(&mut self, TrimHistory { keep }: TrimHistory) -> Result<(), Refusal> {
         let Cluster { facts, index } = self.cluster;
         while facts.archive.len() > keep as usize
@@ -155,6 +191,15 @@ impl Step<'_> {
     /// A master that finished by itself is left to exit by itself. Every other container is stopped.
     pub(super) fn end(&mut self, id: ApplicationId, state: ApplicationState, status: FinalStatus, diagnostics: &str) {
         let at = self.now;
+        let facts = &mut self.cluster.facts;
+        let endings = facts.endings.entry(facts.applications[&id].queue.clone()).or_default();
+        match state {
+            ApplicationState::Failed => endings.failed += 1,
+            ApplicationState::Killed => endings.killed += 1,
+            ApplicationState::Finished | ApplicationState::Accepted | ApplicationState::Running => {
+                endings.finished += 1
+            }
+        }
         let application = self.edit(id);
         application.ending = Some(Ending { state, status, at });
         application.diagnostics = keep_end(diagnostics, DIAGNOSTICS_BYTES).into();
@@ -164,32 +209,5 @@ impl Step<'_> {
         let spared = application.attempt.master.filter(|_| state == ApplicationState::Finished);
         let doomed: Vec<_> = application.containers.keys().copied().filter(|&id| Some(id) != spared).collect();
         doomed.into_iter().for_each(|container| self.stop(container, StopReason::ApplicationEnded));
-    }
-
-    /// Starts the next attempt, or fails the application if it has none left. `counts` is false when the cluster
-    /// itself was the cause.
-    pub(super) fn fail_attempt(&mut self, id: ApplicationId, counts: bool, cause: &str) {
-        let application = self.edit(id);
-        application.failures += u32::from(counts);
-        let diagnostics = format!("attempt {} failed: {cause}", application.attempt.id.number);
-        let master = application.submission.master.as_ref().filter(|master| application.failures < master.max_attempts);
-        let Some(keep_containers) = master.map(|master| master.keep_containers) else {
-            return self.end(id, ApplicationState::Failed, FinalStatus::Failed, &diagnostics);
-        };
-        application.diagnostics = keep_end(&diagnostics, DIAGNOSTICS_BYTES).into();
-
-        let former = &application.attempt;
-        let next = AttemptId { number: former.id.number + 1, ..former.id };
-        let completions = former.outbox.events.iter().filter(|event| matches!(event, Event::Completed(_)));
-        let outbox = Outbox { events: completions.cloned().collect(), ..Outbox::default() };
-        let ended_master = application.recently_ended.last().filter(|ended| Some(ended.id) == former.master);
-        let avoid = application.master_container().map(|it| it.grant.node).or(ended_master.map(|ended| ended.node));
-        application.attempt = Attempt { outbox, avoid, ..Attempt::new(next, Stage::Waiting) };
-
-        // Grants that nobody is there to start could hold all the room that the next master needs.
-        for container in Vec::from_iter(application.containers.keys().copied()) {
-            let is_kept = keep_containers && !container.is_master();
-            self.stop(container, if is_kept { StopReason::NeverLaunched } else { StopReason::AttemptFailed });
-        }
     }
 }

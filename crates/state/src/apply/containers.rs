@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hawser_model::limits::keep_end;
-use hawser_model::{AskKey, Completion, ContainerId, Exit, Grant, GrantSerial, Locality, NodeId};
+use hawser_model::{AskKey, Completion, ContainerId, Exit, ExitCode, Grant, GrantSerial, Locality, NodeId};
 
 use super::Step;
 use crate::command::{ExpireGrants, Place, Spot};
@@ -25,8 +25,10 @@ impl Step<'_> {
         let Cluster { facts, index } = &mut *self.cluster;
         let application = Arc::make_mut(facts.applications.get_mut(&id.application).expect("it was just found"));
         for Spot { node: node_id, locality } in spots {
+            let Some(node) = facts.nodes.get(node_id.index()).filter(|it| application.can_run_on(&it.spec)) else {
+                continue;
+            };
             let attempt = &mut application.attempt;
-            let Some(node) = facts.nodes.get(node_id.index()) else { continue };
             let fits = key.shape.size.fits_in(&index.loads[node_id.index()].free)
                 && node.spec.partition == key.shape.partition
                 && !attempt.blacklist.contains(&node.spec.name);
@@ -45,10 +47,13 @@ impl Step<'_> {
                 node: node_id,
                 incarnation: node.incarnation,
                 serial: facts.next_serial,
+                at: self.now,
+                version: 0,
             };
             facts.next_serial.0 += 1;
             if for_master {
                 (attempt.stage, attempt.master) = (Stage::Starting, Some(grant.id));
+                application.launched_at.get_or_insert(self.now);
                 self.effects.push(Effect::Order(node_id, Order::Launch(grant.id)));
             } else {
                 attempt.next_container += 1;
@@ -59,7 +64,7 @@ impl Step<'_> {
             if !application.nodes.contains(&node_id) {
                 application.nodes.insert(node_id);
             }
-            application.containers.insert(grant.id, Container { grant, phase: Phase::Granted });
+            application.containers.insert(grant.id, Container { grant, phase: Phase::Granted, wanted_size: None });
         }
         Ok(())
     }
@@ -79,7 +84,9 @@ impl Step<'_> {
 
     /// Does nothing to a container that is unknown or already stopping.
     pub(super) fn stop(&mut self, id: ContainerId, reason: StopReason) {
-        let Some(&Container { grant: Grant { node, serial, .. }, phase }) = self.cluster.container(id) else { return };
+        let Some(&Container { grant: Grant { node, serial, .. }, phase, .. }) = self.cluster.container(id) else {
+            return;
+        };
         let applies = match phase {
             Phase::Granted => true,
             Phase::Running | Phase::Stopping { reason: StopReason::NeverLaunched, .. } => {
@@ -87,8 +94,16 @@ impl Step<'_> {
             }
             Phase::Stopping { .. } => false,
         };
-        if applies {
-            self.set_phase(id, serial, Phase::Stopping { reason, started: phase.has_started() });
+        if !applies {
+            return;
+        }
+        self.want_size(id, None);
+        self.set_phase(id, serial, Phase::Stopping { reason, started: phase.has_started() });
+        // A stock NodeManager confirms no cancellation. If it has started the container after all, it will say so, and
+        // be told to stop it then.
+        if !phase.has_started() && self.cluster.facts.nodes[node.index()].spec.stock.is_some() {
+            self.complete(node, id, Exit::new(ExitCode::KILLED_BY_SERVER, ""));
+        } else {
             self.effects.push(Effect::Order(node, reason.order(id, serial)));
         }
     }
@@ -97,7 +112,10 @@ impl Step<'_> {
     pub(super) fn mark_started(&mut self, node: NodeId, id: ContainerId) {
         match self.cluster.container(id).filter(|it| it.grant.node == node).map(|it| (it.phase, it.grant.serial)) {
             Some((Phase::Granted | Phase::Stopping { reason: StopReason::NeverLaunched, .. }, serial)) => {
-                self.set_phase(id, serial, Phase::Running)
+                self.set_phase(id, serial, Phase::Running);
+                if self.cluster.container(id).is_some_and(|it| it.grant.version > 0) {
+                    self.effects.push(Effect::Order(node, Order::Resize { id, shrank: false }));
+                }
             }
             Some((Phase::Stopping { reason, .. }, serial)) => {
                 self.set_phase(id, serial, Phase::Stopping { reason, started: true })
@@ -113,8 +131,10 @@ impl Step<'_> {
         if !self.cluster.index.loads[node.index()].containers.contains(&id) {
             return;
         }
+        self.want_size(id, None);
         let application = self.edit(id.application());
-        let Container { grant, phase } = application.containers.remove(&id).expect("a node holds only live containers");
+        let Container { grant, phase, .. } =
+            application.containers.remove(&id).expect("a node holds only live containers");
         let exit = match phase {
             Phase::Stopping { reason, .. } => reason.exit(seen),
             Phase::Granted | Phase::Running => seen,

@@ -6,8 +6,8 @@ use hawser_model::limits::{ASK_ROWS, NODES};
 use hawser_model::{ApplicationState, Ask, AskKey, AttemptId, Cursor, FinalStatus, Locality, Place, require};
 
 use super::Step;
-use crate::command::{Acknowledge, Amend, ExpireMaster, Finish, Register};
-use crate::{Application, Cluster, Event, Refusal, Stage, StopReason};
+use crate::command::{Acknowledge, Amend, ExpireMaster, Finish, Register, RenewToken};
+use crate::{Application, Cluster, Event, Refusal, Renewal, Stage, StopReason};
 
 impl Cluster {
     /// The application of a master that may ask and read, and whose `cursor` was really issued.
@@ -61,7 +61,7 @@ impl Step<'_> {
             return Err(Refusal::StaleAttempt(attempt));
         }
         let attempt = &mut self.edit(attempt.application).attempt;
-        (attempt.stage, attempt.endpoint) = (Stage::Registered, endpoint);
+        (attempt.stage, attempt.endpoint, attempt.registered_at) = (Stage::Registered, endpoint, attempt.outbox.start);
         Ok(())
     }
 
@@ -70,7 +70,11 @@ impl Step<'_> {
         let cluster = &*self.cluster;
         let application = cluster.registered(id, cursor)?;
         let attempt = &application.attempt;
-        if change.sequence <= attempt.sequence {
+        // Hadoop's masters number nothing. Their changes are in the order of their cursors, and one may come again, with
+        // more in it, until it has been answered.
+        let is_hadoop = application.submission.is_hadoop;
+        let is_stale = if is_hadoop { cursor < attempt.outbox.start } else { change.sequence <= attempt.sequence };
+        if is_stale {
             return Ok(());
         }
         if cursor < attempt.outbox.start {
@@ -80,7 +84,7 @@ impl Step<'_> {
         let wanted = change.asks.iter().filter(|ask| ask.count > 0 && ask.place == Place::Any);
         wanted.into_iter().try_for_each(|ask| cluster.check_fits(queue, &ask.key.shape))?;
         if let Some(foreign) = change.releases.iter().find(|it| it.application() != id.application || it.is_master()) {
-            require!(false, "{foreign} is not a container that this master was granted");
+            return Err(Refusal::ForeignContainer(*foreign));
         }
         cluster.deduct_unread_grants(application, cursor, &mut change.asks);
         let (mut asks, mut blacklist) = (attempt.asks.clone(), attempt.blacklist.clone());
@@ -94,6 +98,9 @@ impl Step<'_> {
         let attempt = &mut application.attempt;
         (attempt.sequence, attempt.asks, attempt.blacklist) = (change.sequence, asks, blacklist);
         attempt.outbox.advance(cursor);
+        if is_hadoop && attempt.outbox.events.is_empty() {
+            attempt.outbox.events.push_back(Event::Amended);
+        }
         if let Some(checkpoint) = change.checkpoint {
             application.checkpoint = checkpoint;
         }
@@ -107,9 +114,23 @@ impl Step<'_> {
         Ok(())
     }
 
+    /// Does nothing while the master has yet to read the last renewal.
+    pub(super) fn renew_token(&mut self, RenewToken { attempt, generation }: RenewToken) -> Result<(), Refusal> {
+        let current = &self.cluster.registered(attempt, Cursor(0))?.attempt;
+        if current.oldest_token() == current.renewal.generation
+            && current.oldest_token().checked_add(1) == Some(generation)
+        {
+            let at = self.now;
+            let attempt = &mut self.edit(attempt.application).attempt;
+            attempt.outbox.events.push_back(Event::TokenRenewed);
+            attempt.renewal = Renewal { generation, at, event: attempt.outbox.end() };
+        }
+        Ok(())
+    }
+
     pub(super) fn finish(&mut self, Finish { attempt, status, diagnostics }: Finish) -> Result<(), Refusal> {
-        require!(status != FinalStatus::Undefined, "a master must finish with a status");
-        self.cluster.registered(attempt, Cursor(0))?;
+        let is_hadoop = self.cluster.registered(attempt, Cursor(0))?.submission.is_hadoop;
+        require!(is_hadoop || status != FinalStatus::Undefined, "a master must finish with a status");
         self.end(attempt.application, ApplicationState::Finished, status, &diagnostics);
         Ok(())
     }

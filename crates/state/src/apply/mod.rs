@@ -1,17 +1,19 @@
 //! Applies one command. Each handler checks everything before it changes anything.
 
 mod applications;
+mod attempts;
 mod containers;
 mod masters;
 mod nodes;
+mod resizing;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hawser_model::{ApplicationId, UnixMs};
+use hawser_model::{ApplicationId, NodeId, NodeState, UnixMs};
 
 use crate::command::Agent;
-use crate::{Application, Archived, Cluster, Command, Effect, Refusal};
+use crate::{Application, Archived, Cluster, Command, Effect, Leftover, Order, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
@@ -36,6 +38,12 @@ impl Cluster {
             Command::Reserve(command) => step.reserve(command).map(Reply::Application),
             Command::Submit(command) => step.submit(command).map(Reply::Application),
             Command::Kill(command) => step.kill(command).map(done),
+            Command::Adjust(command) => step.adjust(command).map(done),
+            Command::FailAttempt(command) => step.fail_attempt_on_request(command).map(done),
+            Command::AskResize(command) => step.ask_resize(command).map(done),
+            Command::Grow(command) => step.grow(command).map(done),
+            Command::RenewToken(command) => step.renew_token(command).map(done),
+            Command::Cleared(command) => step.cleared(command).map(done),
             Command::TrimHistory(command) => step.trim_history(command).map(done),
             Command::Register(command) => step.register(command).map(done),
             Command::Amend(command) => step.amend(command).map(done),
@@ -65,24 +73,36 @@ impl Step<'_> {
     }
 
     /// Indexes each application that the command changed, and archives those that have ended and hold nothing.
-    fn settle(self) {
-        for id in self.touched {
-            let application = self.cluster.facts.applications[&id].clone();
+    fn settle(mut self) {
+        for id in std::mem::take(&mut self.touched) {
+            let Cluster { facts, index } = &mut *self.cluster;
+            let application = facts.applications.get_mut(&id).expect("only this step archives");
+            if application.meter.rate != application.used {
+                let Application { meter, used, .. } = Arc::make_mut(application);
+                meter.set_rate(used, self.now);
+            }
             if application.ending.is_some() && application.containers.is_empty() {
-                self.effects.push(Effect::Archive(Box::new(self.cluster.record(&application))));
-                let Cluster { facts, index } = self.cluster;
-                facts.applications.remove(&id);
-                facts.archive.push_back(Archived {
-                    id,
-                    user: application.user.clone(),
-                    key: application.submission.key.clone(),
-                });
-                index.demand.remove(id);
-                index.archived.insert(id);
+                self.archive(id);
             } else {
-                self.cluster.index.demand.update(&application);
+                index.demand.update(application);
             }
             self.effects.push(Effect::Changed(id));
+        }
+    }
+
+    fn archive(&mut self, id: ApplicationId) {
+        let application = self.cluster.facts.applications.remove(&id).expect("it was just found");
+        self.effects.push(Effect::Archive(Box::new(self.cluster.record(&application))));
+        let Cluster { facts, index } = &mut *self.cluster;
+        let (user, submission) = (application.user.clone(), &application.submission);
+        facts.archive.push_back(Archived { id, user, key: submission.key.clone() });
+        index.demand.remove(id);
+        index.archived.insert(id);
+        // A lost node removes everything before it joins again.
+        let is_running = |node: &&NodeId| facts.nodes[node.index()].state == NodeState::Running;
+        for &node in application.nodes.iter().filter(|_| submission.is_hadoop).filter(is_running) {
+            facts.leftovers.insert(Leftover { node, application: id });
+            self.effects.push(Effect::Order(node, Order::Clear(id)));
         }
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hawser_model::limits::NODES;
-use hawser_model::{Exit, ExitCode, Incarnation, NodeId, NodeState, require};
+use hawser_model::{Exit, ExitCode, Incarnation, NodeId, NodeSpec, NodeState, require};
 
 use super::Step;
-use crate::command::{Agent, Describe, Ended, Join, Lose, Reconcile, Report};
-use crate::{Cluster, Effect, Event, Node, Refusal, StopReason};
+use crate::command::{Agent, Cleared, Describe, Ended, Join, Lose, Reconcile, Report};
+use crate::{Cluster, Effect, Event, Leftover, Node, Refusal, StopReason};
 
 impl Cluster {
     /// The node, if `agent` is its current incarnation and it is not lost.
@@ -19,10 +19,17 @@ impl Cluster {
     }
 }
 
+/// The two kinds are let in by different credentials, so neither may come by the other's keys.
+fn check_same_kind(known: &NodeSpec, new: &NodeSpec) -> Result<(), Refusal> {
+    require!(known.stock.is_some() == new.stock.is_some(), "the name {} belongs to another kind of node", known.name);
+    Ok(())
+}
+
 impl Step<'_> {
     pub(super) fn join(&mut self, Join { spec, store, replaces }: Join) -> Result<Agent, Refusal> {
         spec.validate()?;
         let known = self.cluster.node_named(&spec.name);
+        known.map_or(Ok(()), |(_, node)| check_same_kind(&node.spec, &spec))?;
         if let Some((id, node)) = known.filter(|(_, node)| (node.store, node.state) == (store, NodeState::Running)) {
             return Ok(Agent { node: id, incarnation: node.incarnation });
         }
@@ -50,6 +57,7 @@ impl Step<'_> {
         spec.validate()?;
         let node = self.cluster.agent(agent)?;
         require!(node.spec.name == spec.name, "a node cannot change its name");
+        check_same_kind(&node.spec, &spec)?;
         let shrunk = !self.cluster.index.loads[agent.node.index()].used.fits_in(&spec.capacity);
         // Masters were given the old address, and could never start those that they have not yet.
         let tasks = self.cluster.containers_on(agent.node).filter(|it| !it.grant.id.is_master());
@@ -81,6 +89,14 @@ impl Step<'_> {
         Ok(())
     }
 
+    pub(super) fn cleared(&mut self, Cleared { agent, applications }: Cleared) -> Result<(), Refusal> {
+        self.cluster.agent(agent)?;
+        for application in applications {
+            self.cluster.facts.leftovers.remove(&Leftover { node: agent.node, application });
+        }
+        Ok(())
+    }
+
     pub(super) fn lose(&mut self, Lose { agent }: Lose) -> Result<(), Refusal> {
         self.cluster.agent(agent)?;
         self.give_up(agent.node, "was lost");
@@ -93,6 +109,9 @@ impl Step<'_> {
         self.replace_node(id, node);
         for container in self.cluster.index.loads[id.index()].containers.clone() {
             self.complete(id, container, exit.clone());
+        }
+        for application in Vec::from_iter(self.cluster.leftovers_on(id)) {
+            self.cluster.facts.leftovers.remove(&Leftover { node: id, application });
         }
         self.announce(id, NodeState::Lost);
         self.effects.push(Effect::Dismiss(id));

@@ -18,6 +18,7 @@ pub struct Rank {
 pub struct Want {
     pub shape: Shape,
     pub for_master: bool,
+    pub is_hadoop: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,21 +45,20 @@ struct Share {
 impl Share {
     fn of(application: &Application) -> Self {
         let attempt = &application.attempt;
-        let master = application.waiting_master().map(|master| Want { shape: master.shape.clone(), for_master: true });
+        let is_hadoop = application.submission.is_hadoop;
+        let want = |shape: &Shape, for_master| Want { shape: shape.clone(), for_master, is_hadoop };
+        let master = application.waiting_master().map(|master| want(&master.shape, true));
         let tasks = attempt.asks.shapes().filter(|_| attempt.outbox.room_for_grants() > 0);
         Self {
             queue: application.queue.clone(),
-            rank: Rank { priority: Reverse(application.submission.priority), application: application.id },
+            rank: Rank { priority: Reverse(application.priority), application: application.id },
             is_live: application.ending.is_none(),
             used: application.used.clone(),
             used_by_master: application
                 .master_container()
                 .map(|it| it.grant.key.shape.size.clone())
                 .unwrap_or_default(),
-            wants: master
-                .into_iter()
-                .chain(tasks.map(|shape| Want { shape: shape.clone(), for_master: false }))
-                .collect(),
+            wants: master.into_iter().chain(tasks.map(|shape| want(shape, false))).collect(),
         }
     }
 }

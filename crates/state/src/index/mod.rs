@@ -27,6 +27,8 @@ pub struct NodeLoad {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Index {
     pub node_ids: BTreeMap<NodeName, NodeId>,
+    /// By the host in their addresses.
+    pub hosts: BTreeMap<String, BTreeSet<NodeId>>,
     /// By `NodeId`.
     pub loads: Vec<NodeLoad>,
     pub pools: Pools,
@@ -38,6 +40,8 @@ pub struct Index {
     pub used: Resources,
     pub demand: Demand,
     pub unlaunched: BTreeMap<GrantSerial, ContainerId>,
+    /// The containers that wait for a larger size.
+    pub growing: BTreeSet<ContainerId>,
     /// Of live and archived applications.
     pub keys: BTreeMap<(User, String), ApplicationId>,
     pub archived: BTreeSet<ApplicationId>,
@@ -57,6 +61,7 @@ impl Index {
                 if let Some(node) = facts.nodes.get(grant.node.index()) {
                     index.add_container(node, grant);
                 }
+                index.growing.extend(container.wanted_size.as_ref().map(|_| grant.id));
                 if container.phase != Phase::Granted {
                     index.unlaunched.remove(&grant.serial);
                 }
@@ -90,6 +95,10 @@ impl Index {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.node_shapes.remove(&shape)),
         }
+        let (host, _) = before.spec.host_and_port();
+        if self.hosts.get_mut(host).is_some_and(|nodes| nodes.remove(&id) && nodes.is_empty()) {
+            self.hosts.remove(host);
+        }
         if before.state == NodeState::Running {
             self.running_nodes -= 1;
             self.capacity = self.capacity.less(&before.spec.capacity);
@@ -106,6 +115,7 @@ impl Index {
 
     fn count_in(&mut self, id: NodeId, node: &Node) {
         *self.node_shapes.entry(shape_of(node)).or_default() += 1;
+        self.hosts.entry(node.spec.host_and_port().0.to_owned()).or_default().insert(id);
         if node.state == NodeState::Running {
             self.running_nodes += 1;
             self.capacity = self.capacity.plus(&node.spec.capacity);

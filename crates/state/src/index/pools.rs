@@ -1,4 +1,5 @@
 //! Nodes in trees by their free room: one tree for each partition, and one for each rack within it.
+//! Stock NodeManagers have trees of their own, as not every application can use them.
 
 use std::collections::BTreeMap;
 
@@ -108,15 +109,15 @@ pub struct Seat {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pools {
     pools: Vec<Pool>,
-    ids: BTreeMap<(Option<Partition>, Option<Rack>), PoolId>,
+    ids: BTreeMap<(Option<Partition>, Option<Rack>, bool), PoolId>,
     /// By `NodeId`: its seat in its partition, then in its rack.
     seats: Vec<[Seat; 2]>,
 }
 
 impl Pools {
-    /// The nodes of a partition, or of one rack in it.
-    pub fn find(&self, partition: &Option<Partition>, rack: Option<&Rack>) -> Option<PoolId> {
-        self.ids.get(&(partition.clone(), rack.cloned())).copied()
+    /// The nodes of a partition, or of one rack in it: our own, or the stock NodeManagers.
+    pub fn find(&self, partition: &Option<Partition>, rack: Option<&Rack>, stock: bool) -> Option<PoolId> {
+        self.ids.get(&(partition.clone(), rack.cloned(), stock)).copied()
     }
 
     pub fn get(&self, id: PoolId) -> &Pool {
@@ -130,7 +131,7 @@ impl Pools {
     /// Nodes are seated in order of id.
     pub(super) fn seat(&mut self, node: NodeId, spec: &NodeSpec) {
         let seats = [None, Some(spec.rack.clone())].map(|rack| {
-            let pool = *self.ids.entry((spec.partition.clone(), rack)).or_insert_with(|| {
+            let pool = *self.ids.entry((spec.partition.clone(), rack, spec.stock.is_some())).or_insert_with(|| {
                 self.pools.push(Pool { nodes: Vec::new(), tree: vec![Room::default(); 2] });
                 PoolId(self.pools.len() - 1)
             });

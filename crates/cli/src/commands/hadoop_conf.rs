@@ -1,0 +1,60 @@
+//! `hawser hadoop-conf`.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use hawser_client::{Client, Host};
+use hawser_hadoop::conf;
+use serde_json::json;
+
+use crate::failure::{Failure, Kind};
+use crate::{Common, output};
+
+/// Under the home folder, and not wherever `XDG_CONFIG_HOME` says, so that one path in a shared folder suits every user.
+const TOKEN_FOLDER: &str = ".config/hawser";
+
+#[derive(Args)]
+pub struct HadoopConf {
+    /// A Hadoop configuration folder. It is made if it does not exist, and its other settings are kept
+    dir: PathBuf,
+    /// Only name the token, and leave the folder's own addresses and retry settings
+    #[arg(long)]
+    token_only: bool,
+}
+
+impl HadoopConf {
+    pub async fn run(self, common: &Common) -> Result<()> {
+        let (config, mut folder) = (common.client_config()?, conf::Folder::read(&self.dir)?);
+        let status = Client::new(Host::system(), &config).status().await?;
+        let home = std::env::home_dir()
+            .ok_or_else(|| Failure(Kind::Usage, "there is no home folder to keep the token in".into()))?;
+        let name = format!("{TOKEN_FOLDER}/hadoop-token-{}", &status.cluster.to_string()[..8]);
+        folder.name_token_file(&format!("${{env.HOME}}/{name}"));
+        if !self.token_only {
+            folder.name_servers(&Vec::from_iter(status.servers.iter().map(|server| server.address.clone())));
+        }
+
+        let token_file = home.join(name);
+        for (path, mode) in [(&home.join(TOKEN_FOLDER), 0o700), (&self.dir, 0o755)] {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(path)
+                .with_context(|| format!("cannot make {}", path.display()))?;
+        }
+        conf::write_token(&token_file, &config.token, &status.hadoop_addresses)?;
+        folder.write()?;
+        let dir = std::path::absolute(&self.dir)?;
+        if common.json {
+            let (dir, token_file) = (dir.to_string_lossy(), token_file.to_string_lossy());
+            return Ok(output::json(
+                json!({"cluster_id": status.cluster.to_string(), "dir": dir, "token_file": token_file}),
+            )?);
+        }
+        output::note(format_args!("Wrote your token for cluster {} to {}.", status.cluster, token_file.display()));
+        Ok(output::line(format_args!("export HADOOP_CONF_DIR={}", dir.display()))?)
+    }
+}

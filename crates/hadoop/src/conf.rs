@@ -1,0 +1,76 @@
+//! The files that point a stock client at a cluster.
+
+use std::io;
+use std::path::Path;
+
+use hawser_api::token;
+use hawser_config::{ConfigError, SiteFile, Token, write_private};
+use hawser_hadoop_wire::{Credentials, tokens};
+use hawser_model::{Invalid, Principal};
+
+const TOKEN_FILES: &str = "hadoop.token.files";
+/// Every container has this variable. So one that is given this folder reads its own tokens, and never its submitter's.
+const UNLESS_IN_A_CONTAINER: &str = "${env.HADOOP_TOKEN_FILE_LOCATION:-";
+
+/// Hadoop's defaults sleep for 15 to 45 seconds before trying a third server, and give up after 15 minutes.
+const FAILOVER: [(&str, &str); 4] = [
+    ("yarn.client.failover-sleep-base-ms", "20"),
+    ("yarn.client.failover-sleep-max-ms", "1000"),
+    ("yarn.resourcemanager.connect.max-wait.ms", "-1"),
+    ("yarn.client.nodemanager-connect.retry-interval-ms", "250"),
+];
+/// These find a server that is frozen or unplugged. HDFS goes by them too, so a site's own values stay.
+const TIMEOUTS: [(&str, &str); 2] = [("ipc.client.connect.timeout", "1000"), ("ipc.client.rpc-timeout.ms", "10000")];
+const ADDRESSES: [&str; 5] =
+    ["address", "scheduler.address", "resource-tracker.address", "admin.address", "webapp.address"];
+
+/// Writes a person's token in Hadoop's format. `addresses` are all at which clients may dial the servers.
+pub fn write_token(path: &Path, token: &Token, addresses: &[String]) -> io::Result<()> {
+    let Some((Principal::Person { user, .. }, sealed)) = token::unwrap(token.reveal()) else {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, Invalid("this is not a person's token".into())));
+    };
+    let written = write_private(path, &Credentials::personal(&sealed, &user, tokens::service_for(addresses)).write());
+    written.map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))
+}
+
+/// A configuration folder. Nothing is written until all of it has been read.
+pub struct Folder {
+    core: SiteFile,
+    yarn: SiteFile,
+    mapreduce: SiteFile,
+}
+
+impl Folder {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let read = |name| SiteFile::read(&path.join(name));
+        Ok(Self { core: read("core-site.xml")?, yarn: read("yarn-site.xml")?, mapreduce: read("mapred-site.xml")? })
+    }
+
+    /// `path` may hold Hadoop's variables. Other token files that the site names are kept.
+    pub fn name_token_file(&mut self, path: &str) {
+        let others = self.core.get(TOKEN_FILES).unwrap_or_default().split(',').map(str::trim);
+        let others = others.filter(|it| !it.is_empty() && !it.starts_with(UNLESS_IN_A_CONTAINER));
+        let all = others.map(str::to_owned).chain([format!("{UNLESS_IN_A_CONTAINER}{path}}}")]);
+        self.core.set(TOKEN_FILES, Vec::from_iter(all).join(","));
+    }
+
+    pub fn name_servers(&mut self, servers: &[String]) {
+        let ids = Vec::from_iter((1..=servers.len()).map(|number| format!("rm{number}")));
+        self.yarn.set("yarn.resourcemanager.ha.enabled", true);
+        self.yarn.set("yarn.resourcemanager.ha.rm-ids", ids.join(","));
+        for (id, address) in ids.iter().zip(servers) {
+            self.yarn
+                .set(format!("yarn.resourcemanager.hostname.{id}"), address.rsplit_once(':').unwrap_or_default().0);
+            ADDRESSES.iter().for_each(|kind| self.yarn.set(format!("yarn.resourcemanager.{kind}.{id}"), address));
+        }
+        FAILOVER.iter().for_each(|(name, value)| self.yarn.set(*name, value));
+        TIMEOUTS.iter().for_each(|(name, value)| self.core.suggest(name, value));
+        self.mapreduce.suggest("mapreduce.framework.name", "yarn");
+        // Reducers then wait for an agent that is restarting.
+        self.mapreduce.suggest("mapreduce.reduce.shuffle.fetch.retry.enabled", true);
+    }
+
+    pub fn write(&self) -> io::Result<()> {
+        [&self.core, &self.yarn, &self.mapreduce].into_iter().try_for_each(SiteFile::write)
+    }
+}

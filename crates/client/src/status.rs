@@ -78,13 +78,8 @@ impl Client {
         let servers: Vec<_> =
             members.iter().map(|member| describe(member, answered(member), term, has_quorum)).collect();
         let leader = servers.iter().find(|server| server.role == Role::Leader).map(|server| server.name.clone());
-        Ok(ClusterStatus {
-            cluster: Convert::from_wire(newest.cluster)?,
-            leader,
-            term,
-            servers,
-            hadoop_addresses: newest.hadoop_addresses,
-        })
+        let hadoop_addresses = answers.into_values().flatten().flat_map(|report| report.hadoop_addresses).collect();
+        Ok(ClusterStatus { cluster: Convert::from_wire(newest.cluster)?, leader, term, servers, hadoop_addresses })
     }
 
     /// Asks those that have not been asked.

@@ -123,7 +123,7 @@ impl Layout {
 
     /// It is outside that folder, all of which Spark ships to its containers.
     pub fn hadoop_token(&self) -> PathBuf {
-        self.0.join("hadoop-token")
+        self.0.join(conf::TOKEN_FILE)
     }
 
     /// Writes the settings and the token with which stock clients act as the administrator.
@@ -132,7 +132,7 @@ impl Layout {
         let mut addresses = Vec::from_iter(client.servers.iter().map(ToString::to_string));
         fs::create_dir_all(self.hadoop_conf())?;
         let mut folder = conf::Folder::read(&self.hadoop_conf())?;
-        folder.name_token_file(&self.hadoop_token().to_string_lossy());
+        folder.name_token_files(&[self.hadoop_token().to_string_lossy().into()]);
         folder.name_servers(&addresses);
         folder.write()?;
         for name in self.names(Kind::Server) {

@@ -9,8 +9,8 @@ use hawser_hadoop_wire::{Credentials, tokens};
 use hawser_model::{Invalid, Principal};
 
 const TOKEN_FILES: &str = "hadoop.token.files";
-/// Every container has this variable. So one that is given this folder reads its own tokens, and never its submitter's.
-const UNLESS_IN_A_CONTAINER: &str = "${env.HADOOP_TOKEN_FILE_LOCATION:-";
+/// Begins the name of every token file that Hawser writes.
+pub const TOKEN_FILE: &str = "hadoop-token";
 
 /// Hadoop's defaults sleep for 15 to 45 seconds before trying a third server, and give up after 15 minutes.
 const FAILOVER: [(&str, &str); 4] = [
@@ -46,11 +46,12 @@ impl Folder {
         Ok(Self { core: read("core-site.xml")?, yarn: read("yarn-site.xml")?, mapreduce: read("mapred-site.xml")? })
     }
 
-    /// `path` may hold Hadoop's variables. Other token files that the site names are kept.
-    pub fn name_token_file(&mut self, path: &str) {
+    /// A client reads those of `paths` that exist. They may hold Hadoop's variables. Token files that are not Hawser's
+    /// stay named.
+    pub fn name_token_files(&mut self, paths: &[String]) {
+        let is_ours = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with(TOKEN_FILE));
         let others = self.core.get(TOKEN_FILES).unwrap_or_default().split(',').map(str::trim);
-        let others = others.filter(|it| !it.is_empty() && !it.starts_with(UNLESS_IN_A_CONTAINER));
-        let all = others.map(str::to_owned).chain([format!("{UNLESS_IN_A_CONTAINER}{path}}}")]);
+        let all = others.filter(|it| !it.is_empty() && !is_ours(it)).chain(paths.iter().map(String::as_str));
         self.core.set(TOKEN_FILES, Vec::from_iter(all).join(","));
     }
 

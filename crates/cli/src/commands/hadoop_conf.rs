@@ -31,8 +31,9 @@ impl HadoopConf {
         let status = Client::new(Host::system(), &config).status().await?;
         let home = std::env::home_dir()
             .ok_or_else(|| Failure(Kind::Usage, "there is no home folder to keep the token in".into()))?;
-        let name = format!("{TOKEN_FOLDER}/hadoop-token-{}", &status.cluster.to_string()[..8]);
-        folder.name_token_file(&format!("${{env.HOME}}/{name}"));
+        let name = format!("{TOKEN_FOLDER}/{}-{}", conf::TOKEN_FILE, &status.cluster.to_string()[..8]);
+        // Java's idea of the home folder is not always $HOME, and Hadoop 2 can read no variable but Java's.
+        folder.name_token_files(&["user.home", "env.HOME"].map(|home| format!("${{{home}}}/{name}")));
         if !self.token_only {
             folder.name_servers(&Vec::from_iter(status.servers.iter().map(|server| server.address.clone())));
         }

@@ -6,6 +6,7 @@ mod chaos;
 mod errors;
 mod failover;
 mod garbage;
+mod hadoop;
 mod history;
 mod node;
 mod run;

@@ -77,7 +77,7 @@ impl Endpoint for Door {
             ),
             protocol::CLIENT => {
                 "Hawser needs a token, and this client has none for this address. Run `hawser hadoop-conf DIR`, \
-                                 and set HADOOP_CONF_DIR to DIR. For a client older than Hadoop 2.8, also set \
+                                 and set HADOOP_CONF_DIR to DIR. For a client as old as Hadoop 2.6, also set \
                                  HADOOP_TOKEN_FILE_LOCATION to the file that it names"
                     .into()
             }

@@ -17,6 +17,8 @@ use crate::{Credentials, pb};
 const SIGNATURE_BYTES: usize = 32;
 const CLIENT_KIND: &str = "RM_DELEGATION_TOKEN";
 const MASTER_KIND: &str = "YARN_AM_RM_TOKEN";
+/// The same for people and for masters. A container's own file is read last, so if its settings name its user's too,
+/// and it can read that, the container's token replaces the user's.
 const CLIENT_ALIAS: &str = "hawser";
 
 fn from_credential(sealed: &[u8], kind: &str, identifier: impl Message, is_personal: bool) -> pb::Token {

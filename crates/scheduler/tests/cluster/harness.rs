@@ -49,6 +49,11 @@ pub fn managed(max_attempts: u32, keep_containers: bool) -> Submission {
     Submission { master: Some(master), ..Default::default() }
 }
 
+pub fn for_hadoop(mut submission: Submission) -> Submission {
+    submission.master.iter_mut().for_each(|master| master.launch.program = Program::Hadoop(Box::default()));
+    Submission { is_hadoop: true, ..submission }
+}
+
 impl Harness {
     pub fn new(queue: QueueSpec) -> Self {
         let cluster = Cluster::new(Facts::new(Default::default(), QueueTree { leaves: vec![queue] }));
@@ -138,7 +143,7 @@ impl Harness {
     pub fn schedule(&mut self) -> u64 {
         let (plan, before) = (self.plan(), self.cluster.facts().next_serial.0);
         let planned = plan.places.iter().map(|place| place.spots.len() as u64).sum();
-        plan.places.into_iter().for_each(|place| _ = self.apply(place));
+        plan.into_commands().for_each(|command| _ = self.apply(command));
         assert_eq!(self.cluster.facts().next_serial.0 - before, planned);
         planned
     }

@@ -8,7 +8,7 @@ use prost::Message;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use crate::harness::{Harness, managed, row, spec};
+use crate::harness::{Harness, for_hadoop, managed, row, spec};
 
 struct Draw(Xoshiro256PlusPlus);
 
@@ -32,7 +32,9 @@ impl Draw {
     }
 
     fn node(&mut self) -> NodeSpec {
-        spec(&format!("n{}", self.below(6)), &format!("/r{}", self.below(2)), self.size(3))
+        let number = self.below(6);
+        let stock = (number < 2).then_some(NodeManager { web_port: 1 });
+        NodeSpec { stock, ..spec(&format!("n{number}"), &format!("/r{}", self.below(2)), self.size(3)) }
     }
 
     fn change(&mut self, sequence: u64, containers: &[ContainerId]) -> Change {
@@ -60,9 +62,23 @@ impl Draw {
         let on_node: Vec<_> =
             node.into_iter().flat_map(|node| it.cluster.containers_on(node)).map(|it| it.grant.id).collect();
         let cursor = attempt.map(|it| Cursor(it.outbox.start.0 + self.below(it.outbox.events.len() as u64 + 2)));
-        Some(match self.below(40) {
+        Some(match self.below(48) {
+            40..44 => {
+                let container = self.pick(application?.containers.values())?;
+                let (version, size, grows) =
+                    (container.grant.version + self.below(4) as u32 / 3, self.size(1), self.flip());
+                let resizes = vec![Resize { container: container.grant.id, version, size, grows }];
+                AskResize { attempt: attempt?.id, cursor: cursor?, resizes }.into()
+            }
+            44 => RenewToken { attempt: attempt?.id, generation: self.below(3) as u32 }.into(),
+            45 => FailAttempt { attempt: attempt?.id, cause: String::new() }.into(),
+            46 => {
+                Adjust { application: application?.id, adjustment: Adjustment::Priority(self.below(3) as i32) }.into()
+            }
+            47 => Cleared { agent: agent?, applications: it.cluster.leftovers_on(node?).collect() }.into(),
             0..3 => {
                 let submission = if self.flip() { managed(2, self.flip()) } else { Submission::default() };
+                let submission = if self.flip() { for_hadoop(submission) } else { submission };
                 Submit {
                     parent: None,
                     user: "u".parse().ok()?,
@@ -112,10 +128,10 @@ fn play(seed: u64) -> u64 {
         let command = if draw.below(6) == 0 { draw.pick(past.iter()).cloned() } else { draw.command(&it) };
         command.iter().for_each(|command| drop(it.try_apply(Command::clone(command))));
         past.extend(command);
-        past.extend(it.plan().places.into_iter().map(Command::from));
+        past.extend(it.plan().into_commands());
         if draw.below(3) == 0 {
             it.schedule();
-            assert_eq!(it.plan().places, [], "a settled cluster plans nothing");
+            assert_eq!(it.plan().into_commands().count(), 0, "a settled cluster plans nothing");
             for &id in it.cluster.facts().applications.keys() {
                 assert_ne!(it.why(id), "its turn in the queue", "{id} is left waiting for room that is free");
             }
@@ -156,7 +172,7 @@ fn no_entry_or_snapshot_that_can_be_decoded_makes_a_replica_panic() {
     for seed in 0..20 {
         let (mut draw, mut it) = (Draw(SeedableRng::seed_from_u64(seed)), Harness::with_nodes(0, 0));
         for _ in 0..150 {
-            for command in Vec::from_iter(it.plan().places.into_iter().map(Command::from).chain(draw.command(&it))) {
+            for command in Vec::from_iter(it.plan().into_commands().chain(draw.command(&it))) {
                 let spoiled = draw.spoil(Convert::<stored::Command>::to_wire(&command).encode_to_vec());
                 let spoiled =
                     stored::Command::decode(&*spoiled).ok().and_then(|command| Command::from_wire(command).ok());

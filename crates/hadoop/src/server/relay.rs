@@ -62,7 +62,7 @@ impl Relay {
                 (view.term, view.leader_seat().map(|seat| (seat.id, seat.member.address.clone())))
             };
             let id = leader.as_ref().map(|(id, _)| *id);
-            let replaced = async { drop(views.wait_for(|view| (view.term, view.leader) != (term, id)).await) };
+            let replaced = async { views.wait_for(|view| (view.term, view.leader) != (term, id)).await.is_ok() };
             let attempt = async {
                 let result = match leader {
                     Some((id, _)) if id == self.service.id() => self.here(caller, call).await,
@@ -78,7 +78,10 @@ impl Relay {
                 biased;
                 result = attempt => result,
                 // A frozen leader fails no call, so it is its successor that ends the wait.
-                () = replaced => Err(Failure::NotLeader),
+                still_runs = replaced => match still_runs {
+                    true => Err(Failure::NotLeader),
+                    false => return Err(Class::Standby.with("this server is stopping")),
+                },
             };
             match result {
                 Ok(reply) => return Ok(reply),

@@ -135,7 +135,8 @@ impl Edge<'_> {
             is_unmanaged: report.is_unmanaged,
             priority: report.priority.into(),
             label: report.default_partition.map_or("<Not set>".into(), |it| it.to_string()),
-            master_label: report.master_partition.map_or("<DEFAULT_PARTITION>".into(), |it| it.to_string()),
+            master_label: (!report.is_unmanaged)
+                .then(|| report.master_partition.map_or("<DEFAULT_PARTITION>".into(), |it| it.to_string())),
             timeouts,
             launched_at: millis(report.launched_at),
             submitted_at: millis(report.submitted_at),

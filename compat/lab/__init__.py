@@ -1,0 +1,1 @@
+"""Real frameworks, real YARN, and the checks that run them."""

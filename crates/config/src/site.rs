@@ -54,6 +54,11 @@ impl SiteFile {
         self.properties.iter().rev().find(|(its, ..)| its == name).map(|(_, value, _)| value.as_str())
     }
 
+    /// The values of the names that begin so.
+    pub fn values_from(&self, start: &str) -> impl Iterator<Item = &str> {
+        self.properties.iter().filter(move |(name, ..)| name.starts_with(start)).map(|(_, value, _)| value.as_str())
+    }
+
     pub fn set(&mut self, name: impl Into<String>, value: impl ToString) {
         self.changes.push((name.into(), value.to_string()));
     }

@@ -55,6 +55,12 @@ impl Folder {
         self.core.set(TOKEN_FILES, Vec::from_iter(all).join(","));
     }
 
+    /// Where the folder now tells clients to call. A host with no address has YARN's port.
+    pub fn addresses(&self) -> impl Iterator<Item = String> {
+        let hosts = self.yarn.values_from("yarn.resourcemanager.hostname").map(|host| format!("{host}:8032"));
+        self.yarn.values_from("yarn.resourcemanager.address").map(String::from).chain(hosts)
+    }
+
     pub fn name_servers(&mut self, servers: &[String]) {
         let ids = Vec::from_iter((1..=servers.len()).map(|number| format!("rm{number}")));
         self.yarn.set("yarn.resourcemanager.ha.enabled", true);

@@ -62,6 +62,11 @@ impl Application {
         self.submission.is_hadoop || node.stock.is_none()
     }
 
+    /// Whether its master is told of the containers of earlier attempts. Hadoop's are only if they keep them.
+    pub(crate) fn hears_of_former_containers(&self) -> bool {
+        !self.submission.is_hadoop || self.submission.master.as_ref().is_some_and(|master| master.keep_containers)
+    }
+
     pub fn master_container(&self) -> Option<&Container> {
         self.containers.get(&self.attempt.master?)
     }

@@ -57,7 +57,7 @@ pub enum Order {
     /// Make sure that a container never starts, unless it already has.
     Withdraw(ContainerId, GrantSerial),
     /// A container has another size than the one that it was started with.
-    Resize { id: ContainerId, shrank: bool },
+    Resize(ContainerId),
     /// Remove the files of an application that has ended.
     Clear(ApplicationId),
     /// The one order that is not from the log, and that is not given again.
@@ -150,7 +150,7 @@ impl Cluster {
             let Grant { id, serial, version, .. } = container.grant;
             match container.phase {
                 Phase::Granted => id.is_master().then_some(Order::Launch(id)),
-                Phase::Running => (version > 0).then_some(Order::Resize { id, shrank: false }),
+                Phase::Running => (version > 0).then_some(Order::Resize(id)),
                 Phase::Stopping { reason, .. } => Some(reason.order(id, serial)),
             }
         });

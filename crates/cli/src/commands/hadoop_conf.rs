@@ -34,7 +34,10 @@ impl HadoopConf {
         let name = format!("{TOKEN_FOLDER}/{}-{}", conf::TOKEN_FILE, &status.cluster.to_string()[..8]);
         // Java's idea of the home folder is not always $HOME, and Hadoop 2 can read no variable but Java's.
         folder.name_token_files(&["user.home", "env.HOME"].map(|home| format!("${{{home}}}/{name}")));
-        if !self.token_only {
+        let mut addresses = status.hadoop_addresses.clone();
+        if self.token_only {
+            addresses.extend(folder.addresses());
+        } else {
             folder.name_servers(&Vec::from_iter(status.servers.iter().map(|server| server.address.clone())));
         }
 
@@ -46,7 +49,7 @@ impl HadoopConf {
                 .create(path)
                 .with_context(|| format!("cannot make {}", path.display()))?;
         }
-        conf::write_token(&token_file, &config.token, &status.hadoop_addresses)?;
+        conf::write_token(&token_file, &config.token, &addresses)?;
         folder.write()?;
         let dir = std::path::absolute(&self.dir)?;
         if common.json {

@@ -1,9 +1,10 @@
 //! What a master sends in `allocate`, as a change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_hadoop_wire::{Class, Exception, pb};
-use hawser_model::{Ask, AskKey, Change, Cursor, NodeName, Partition, Place, Resize, Resources, Shape};
+use hawser_model::limits::CHANGE_ITEMS;
+use hawser_model::{Ask, AskKey, Change, Cursor, NodeName, NodeState, Partition, Place, Resize, Resources, Shape};
 use hawser_state::{Application, Attempt, Cluster};
 
 use crate::not_supported;
@@ -61,17 +62,24 @@ fn nodes_at(cluster: &Cluster, host: &str) -> Vec<NodeName> {
 }
 
 fn blacklisted(cluster: &Cluster, places: &[String]) -> Vec<NodeName> {
-    let nodes = |place: &String| match place.starts_with('/') {
-        true => cluster
-            .facts()
-            .nodes
-            .iter()
-            .filter(|it| it.spec.rack.as_str() == place)
-            .map(|it| it.spec.name.clone())
-            .collect(),
-        false => nodes_at(cluster, place),
-    };
-    places.iter().flat_map(nodes).collect()
+    let (racks, hosts): (BTreeSet<_>, BTreeSet<_>) =
+        places.iter().map(String::as_str).partition(|it| it.starts_with('/'));
+    let nodes = cluster.facts().nodes.iter().take_while(|_| !racks.is_empty()).map(|node| &node.spec);
+    let in_racks = nodes.filter(|node| racks.contains(node.rack.as_str())).map(|node| node.name.clone());
+    in_racks.chain(hosts.into_iter().flat_map(|host| nodes_at(cluster, host))).collect()
+}
+
+/// A stock NodeManager whose port is not fixed has a new name at each start, and leaves its old one behind.
+fn is_left_behind(cluster: &Cluster, name: &NodeName) -> bool {
+    cluster.node_named(name).is_some_and(|(_, node)| node.spec.stock.is_some() && node.state == NodeState::Lost)
+}
+
+fn check_count(items: usize) -> Result<(), Exception> {
+    match items <= CHANGE_ITEMS {
+        true => Ok(()),
+        false => Err(Class::Yarn
+            .with(format_args!("a call is over the limit of {CHANGE_ITEMS} asks, releases, updates and nodes"))),
+    }
 }
 
 fn asks(cluster: &Cluster, application: &Application, rows: &[pb::Ask]) -> Result<Vec<Ask>, Exception> {
@@ -94,10 +102,13 @@ fn asks(cluster: &Cluster, application: &Application, rows: &[pb::Ask]) -> Resul
         let places = match row.place.as_str() {
             ANY => vec![Place::Any],
             rack if rack.starts_with('/') => rack.parse().into_iter().map(Place::Rack).collect(),
-            host => nodes_at(cluster, host).into_iter().map(Place::Node).collect(),
+            host => {
+                nodes_at(cluster, host).into_iter().filter(|it| !is_left_behind(cluster, it)).map(Place::Node).collect()
+            }
         };
         let (count, relax_locality) = (row.count.max(0) as u32, row.relax_locality);
         asks.extend(places.into_iter().map(|place| Ask { key: key.clone(), place, count, relax_locality }));
+        check_count(asks.len())?;
     }
     Ok(asks)
 }
@@ -109,6 +120,8 @@ pub(super) fn change(
     request: &pb::AllocateRequest,
     cursor: Cursor,
 ) -> Result<Option<Change>, Exception> {
+    let pb::AllocateRequest { asks: rows, releases, updates, blacklist, .. } = request;
+    check_count(rows.len() + releases.len() + updates.len() + blacklist.additions.len() + blacklist.removals.len())?;
     if !request.constrained_asks.is_empty() {
         return Err(not_supported("a scheduling request with placement constraints"));
     }

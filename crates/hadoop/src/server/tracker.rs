@@ -2,7 +2,7 @@
 
 use hawser_hadoop_wire::tokens::Key;
 use hawser_hadoop_wire::{Exception, pb};
-use hawser_model::{ContainerId, Exit, ExitCode, NodeManager, NodeName, NodeSpec, Rack};
+use hawser_model::{ContainerId, Exit, ExitCode, NodeManager, NodeName, NodeSpec, Rack, Resources};
 use hawser_server::service::{Error, Holdings, Instructions};
 use hawser_state::Refusal;
 use hawser_state::command::Ended;
@@ -87,6 +87,8 @@ impl Edge<'_> {
             message: message.into(),
             ..Default::default()
         };
+        let sizes = status.containers.iter().filter_map(|it| Some((it.id.into(), it.size.as_ref()?.try_into().ok()?)));
+        let sizes: Vec<(ContainerId, Resources)> = sizes.collect();
         let held = std::mem::take(&mut status.containers)
             .into_iter()
             .map(|it| (it.id, it.state, it.exit_code, it.diagnostics));
@@ -106,9 +108,12 @@ impl Edge<'_> {
         if !container_key.is_none_or(has_our_key) {
             return Ok(again("this node has the keys of another cluster"));
         }
-        let resized = |id: ContainerId| {
-            Signer::new(self.service, &cluster, cluster.application(id.application())?)
-                .container(&cluster.container(id)?.grant)
+        // Its master tells it of a growth, and would be refused if we had been first.
+        let shrunk = |(id, its_size): (ContainerId, Resources)| {
+            let grant = &cluster.container(id)?.grant;
+            let is_here = cluster.node(grant.node)?.spec.name == name;
+            (is_here && grant.version > 0 && !its_size.fits_in(&grant.key.shape.size)).then_some(())?;
+            Signer::new(self.service, &cluster, cluster.application(id.application())?).container(grant)
         };
         let signals = instructions.signals.into_iter().map(|(id, signal)| pb::SignalRequest {
             container: id.into(),
@@ -121,7 +126,7 @@ impl Edge<'_> {
             next_in_ms: instructions.next_beat_in.as_millis() as i64,
             forgets: instructions.forgets.into_iter().map(Into::into).collect(),
             signals: signals.collect(),
-            updates: instructions.shrinks.into_iter().filter_map(resized).collect(),
+            updates: sizes.into_iter().filter_map(shrunk).collect(),
             ..Default::default()
         })
     }

@@ -42,11 +42,19 @@ async fn run(folder: &ContainerFolder) -> io::Result<Exit> {
     let mut orders = Orders { control, terminate: signal(SignalKind::terminate())? };
 
     let supervision = folder.read_supervision()?;
-    let (logs, grace) =
-        (Path::new(OsStr::from_bytes(&supervision.log_folder)), Duration::from_millis(supervision.stop_grace_ms));
+    let logs = &Path::new(OsStr::from_bytes(&supervision.log_folder)).to_owned();
+    let grace = Duration::from_millis(supervision.stop_grace_ms);
     let ((stdout, to_stdout), (stderr, to_stderr)) =
         (Capture::new(logs, Output::Stdout)?, Capture::new(logs, Output::Stderr)?);
-    let mut command = Prepared::new(&folder.work(), &supervision, to_stdout, to_stderr)?;
+    // Files can take any time to fetch. If the container is stopped meanwhile, the thread ends with this process.
+    let (work, (done, prepared)) = (folder.work(), tokio::sync::oneshot::channel());
+    std::thread::Builder::new()
+        .spawn(move || drop(done.send(Prepared::new(&work, &supervision, to_stdout, to_stderr))))?;
+    let mut command = tokio::select! {
+        biased;
+        exit = orders.until_stop(None) => return Ok(exit),
+        prepared = prepared => prepared.map_err(io::Error::other)??,
+    };
     let copying = async {
         tokio::join!(stdout.copy(), stderr.copy());
         std::future::pending().await

@@ -117,3 +117,21 @@ fn a_stock_node_runs_only_hadoops_work_and_is_told_to_clear_it_until_it_has() {
     it.apply(Cleared { agent: it.agent(node), applications: vec![id] });
     assert_eq!(it.cluster.orders_for(node).count(), 0);
 }
+
+#[test]
+fn a_new_master_hears_of_the_last_ones_containers_only_if_it_keeps_them() {
+    for (keeps, heard) in [(false, vec![]), (true, vec![1, 2])] {
+        let mut it = Harness::with_nodes(1, 4);
+        let id = it.try_submit(for_hadoop(managed(2, keeps))).unwrap();
+        it.schedule();
+        it.register(id);
+        it.ask_any(id, gib(1), 2);
+        it.schedule();
+        let [master, before, after] = it.containers(id)[..] else { panic!() };
+        it.start(after);
+        [(before, 1), (master, 1), (after, 2)]
+            .into_iter()
+            .for_each(|(container, code)| it.exit(container, ExitCode(code)));
+        assert_eq!(it.unread_exits(id), heard);
+    }
+}

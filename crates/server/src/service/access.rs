@@ -82,6 +82,13 @@ impl Service {
         }
     }
 
+    /// For a call that makes an application. One that has ended may still read while its master exits, but no more.
+    pub(super) async fn submitter(&self, caller: &Principal) -> Result<Client> {
+        let client = self.client(caller).await?;
+        client.application.map_or(Ok(()), |own| self.cluster().live(own).map(drop))?;
+        Ok(client)
+    }
+
     /// For a call that reads.
     pub(super) async fn reader(&self, caller: &Principal) -> Result<(Client, Arc<Leader>)> {
         Ok((self.client(caller).await?, self.confirmed_leader().await?))

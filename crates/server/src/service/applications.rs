@@ -19,12 +19,12 @@ fn application_of(reply: Reply) -> ApplicationId {
 
 impl Service {
     pub async fn reserve(&self, caller: &Principal) -> Result<ApplicationId> {
-        self.commit(Reserve { user: self.client(caller).await?.user }).await.map(application_of)
+        self.commit(Reserve { user: self.submitter(caller).await?.user }).await.map(application_of)
     }
 
     /// Also gives the token of an unmanaged master.
     pub async fn submit(&self, caller: &Principal, submission: Submission) -> Result<(ApplicationId, Option<String>)> {
-        let client = self.client(caller).await?;
+        let client = self.submitter(caller).await?;
         // `apply` checks it too, but what is too large must not reach the log.
         submission.validate()?;
         let command =

@@ -32,7 +32,6 @@ pub struct Instructions {
     pub forgets: Vec<ContainerId>,
     pub clears: Vec<ApplicationId>,
     pub signals: Vec<(ContainerId, Signal)>,
-    pub shrinks: Vec<ContainerId>,
     pub next_beat_in: Duration,
     /// The masters to start there, for as long as this server leads. It is given once.
     pub launches: Option<BoxStream<'static, ContainerId>>,
@@ -111,10 +110,8 @@ impl Service {
         for order in link.take_orders_if(|order| !matches!(order, Order::Launch(_))).unwrap_or_default() {
             match order {
                 Order::Signal(id, signal) => instructions.signals.push((id, signal)),
-                // Its master tells it of a growth, and would be refused if we had been first.
-                Order::Resize { id, shrank } => instructions.shrinks.extend(shrank.then_some(id)),
                 Order::Clear(id) => instructions.clears.push(id),
-                Order::Launch(_) | Order::Stop(..) | Order::Withdraw(..) => {}
+                Order::Launch(_) | Order::Stop(..) | Order::Withdraw(..) | Order::Resize(_) => {}
             }
         }
         instructions.clears.sort();

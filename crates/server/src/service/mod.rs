@@ -78,7 +78,8 @@ impl Service {
 
     /// Where Hadoop's clients may call the servers, if the others listen on the same further ports as this one.
     pub fn hadoop_addresses(&self) -> Vec<String> {
-        let mut addresses = Vec::new();
+        let own = self.settings.hadoop.listen.iter().filter(|it| !it.is_wildcard());
+        let mut addresses = Vec::from_iter(own.map(ToString::to_string));
         for member in self.view().borrow().seats.iter().map(|seat| &seat.member.address) {
             let host = member.rsplit_once(':').map_or("", |(host, _)| host);
             let ports = self.settings.hadoop.listen.iter().filter_map(|it| Some(it.as_str().rsplit_once(':')?.1));

@@ -237,13 +237,11 @@ impl Session {
                     let unless_started = matches!(order, Order::Withdraw(..));
                     message.stops.push(pb::orders::Stop { id: id.to_wire(), serial: serial.0, unless_started });
                 }
-                Order::Resize { id, .. } => {
-                    message.resizes.extend(cluster.container(id).map(|it| pb::orders::Resize {
-                        id: id.to_wire(),
-                        version: it.grant.version,
-                        size: it.grant.key.shape.size.to_wire(),
-                    }))
-                }
+                Order::Resize(id) => message.resizes.extend(cluster.container(id).map(|it| pb::orders::Resize {
+                    id: id.to_wire(),
+                    version: it.grant.version,
+                    size: it.grant.key.shape.size.to_wire(),
+                })),
                 Order::Signal(id, signal) => {
                     message.signals.push(pb::orders::Signalling { id: id.to_wire(), signal: signal.to_wire() });
                 }

@@ -64,7 +64,8 @@ impl Step<'_> {
 
         let former = &application.attempt;
         let next = AttemptId { number: former.id.number + 1, ..former.id };
-        let completions = former.outbox.events.iter().filter(|event| matches!(event, Event::Completed(_)));
+        let passed_on = former.outbox.events.iter().filter(|_| application.hears_of_former_containers());
+        let completions = passed_on.filter(|event| matches!(event, Event::Completed(_)));
         let outbox = Outbox { events: completions.cloned().collect(), ..Outbox::default() };
         let ended_master = application.recently_ended.last().filter(|ended| Some(ended.id) == former.master);
         let avoid = application.master_container().map(|it| it.grant.node).or(ended_master.map(|ended| ended.node));

@@ -114,7 +114,7 @@ impl Step<'_> {
             Some((Phase::Granted | Phase::Stopping { reason: StopReason::NeverLaunched, .. }, serial)) => {
                 self.set_phase(id, serial, Phase::Running);
                 if self.cluster.container(id).is_some_and(|it| it.grant.version > 0) {
-                    self.effects.push(Effect::Order(node, Order::Resize { id, shrank: false }));
+                    self.effects.push(Effect::Order(node, Order::Resize(id)));
                 }
             }
             Some((Phase::Stopping { reason, .. }, serial)) => {
@@ -156,7 +156,9 @@ impl Step<'_> {
                 let counts = !completion.exit.code.is_the_clusters_doing();
                 let cause = format!("its master, {id}, ended with {} before it finished", completion.exit);
                 self.fail_attempt(id.application(), counts, &cause);
-            } else if !id.is_master() {
+            } else if !id.is_master()
+                && (id.attempt == application.attempt.id || application.hears_of_former_containers())
+            {
                 application.attempt.outbox.events.push_back(Event::Completed(completion));
             }
         }

@@ -37,6 +37,8 @@ impl Step<'_> {
         if cursor < outbox.start {
             return Ok(());
         }
+        // A master that resizes and reads nothing must not fill the servers' memory.
+        require!(outbox.events.len() < CHANGE_ITEMS, "a master must read its events before it resizes more");
         // A call that is repeated must not be answered twice.
         let answered: BTreeSet<_> = (outbox.unread(cursor).iter())
             .filter_map(|event| match event {
@@ -53,8 +55,6 @@ impl Step<'_> {
             match self.cluster.resizable(application, &resize) {
                 Ok(_) if resize.grows => self.want_size(resize.container, Some(resize.size)),
                 Ok(_) => self.set_size(resize.container, resize.size, false),
-                // A master that sends bad wishes and reads nothing must not fill the servers' memory.
-                Err(_) if application.attempt.outbox.room_for_grants() == 0 => {}
                 Err(fault) => {
                     let version = application.containers.get(&resize.container).map(|it| it.grant.version);
                     let refusal = Event::ResizeRefused(Box::new(ResizeRefusal { resize, fault, version }));
@@ -103,7 +103,7 @@ impl Step<'_> {
         index.add_container(node, &grant);
         if phase != Phase::Granted {
             index.unlaunched.remove(&grant.serial);
-            self.effects.push(Effect::Order(grant.node, Order::Resize { id, shrank: !grew }));
+            self.effects.push(Effect::Order(grant.node, Order::Resize(id)));
         }
     }
 }

@@ -101,6 +101,8 @@ async fn a_master_gets_tokens_of_its_own_which_end_with_it_and_never_its_users()
     throws(kill(sibling).await, Class::Yarn, "which it did not submit");
     kill(child).await.unwrap();
     kill(id).await.unwrap();
+    let mut late = dial(&cluster.address("server-1"), protocol::CLIENT, Some(&delegate)).await.unwrap();
+    throws(late.call::<pb::NewApplication>("getNewApplication", &pb::Nothing {}).await, Class::Yarn, "has ended");
     until(async || cluster.client.nodes().await.unwrap()[0].containers == 0).await;
     throws(kill(child).await, Class::Yarn, "has ended, and its token with it");
 }
@@ -123,11 +125,19 @@ async fn hadoop_conf_keeps_a_sites_settings_and_keeps_the_token_out_of_its_folde
     assert!(core.contains(own) && core.contains(&token_file.replace(home.to_str().unwrap(), "${user.home}")), "{core}");
     assert!(yarn.contains(&format!("scheduler.address.rm3</name><value>{}<", cluster.address("server-3"))), "{yarn}");
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&std::fs::metadata(&token_file).unwrap()) & 0o777, 0o600);
-    metrics(&cluster.address("server-2"), protocol::CLIENT, Some(&token_in(token_file, "RM_DELEGATION_TOKEN")))
+    metrics(&cluster.address("server-2"), protocol::CLIENT, Some(&token_in(&token_file, "RM_DELEGATION_TOKEN")))
         .await
         .unwrap();
     write().await.ok();
     assert_eq!((read("core-site.xml"), read("yarn-site.xml")), (core.clone(), yarn));
+
+    let moved = "<property><name>yarn.resourcemanager.address.old</name><value>127.0.0.9:8032</value></property>";
+    std::fs::write(site.join("yarn-site.xml"), format!("<configuration>{moved}</configuration>")).unwrap();
+    let mut only = command(["hadoop-conf", "--token-only", site.to_str().unwrap()]);
+    finish(only.env("HOME", &home).env("HAWSER_CONFIG", cluster.dev.layout.client_config()).spawn().unwrap())
+        .await
+        .ok();
+    assert!(token_in(&token_file, "RM_DELEGATION_TOKEN").service.contains("127.0.0.9:8032"));
 
     std::fs::write(site.join("yarn-site.xml"), "<configuration>\n<property>\n</configuration>").unwrap();
     write().await.fails(2, "yarn-site.xml: expected 'property' tag, not 'configuration' at 3:1");

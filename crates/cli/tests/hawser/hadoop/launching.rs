@@ -140,3 +140,25 @@ async fn a_maps_output_is_served_to_its_job_alone_through_a_restart_until_the_jo
     );
     assert!(cluster.path("output/m_1/file.out").exists());
 }
+
+#[tokio::test]
+async fn a_container_that_waits_for_its_files_can_be_stopped_and_never_runs() {
+    let cluster = Cluster::with(1, 1, &[]).await;
+    std::fs::write(cluster.path("slow"), "").unwrap();
+    let files = vec![file("slow", &cluster.path("slow"), pb::file::Kind::Plain)];
+    let launch = pb::Launch { files, ..cluster.hadoop_launch("echo >> $T/runs") };
+    let mut master = cluster.hadoop_master("server-1").await;
+    assert_eq!(master.run(launch.clone()).await.exit_code, 0);
+
+    // As if another container were fetching it, for ever.
+    let cached = walkdir::WalkDir::new(cluster.dev.layout.data("node-1")).into_iter().flatten();
+    let copy = cached.filter(|it| it.file_type().is_file()).find(|it| it.file_name() == "slow").unwrap().into_path();
+    let turn = std::fs::File::open(copy.parent().unwrap().with_file_name("lock")).unwrap();
+    turn.lock().unwrap();
+    std::fs::remove_dir_all(copy.parent().unwrap()).unwrap();
+    let granted = master.grant().await;
+    granted.start(launch).await.unwrap();
+    let release = pb::AllocateRequest { releases: vec![granted.container.id], ..Default::default() };
+    assert_eq!(master.until(release, |mut reply| reply.completed.pop()).await.exit_code, -100);
+    assert_eq!(lines(cluster.path("runs")).len(), 1);
+}

@@ -77,3 +77,20 @@ async fn a_lifetime_outlasts_the_leader_that_took_it() {
     let report = patiently(cluster.client.wait(id.into())).await.unwrap();
     assert!(report.diagnostics.contains("lifetime") && report.ended_at >= report.deadline, "{report:?}");
 }
+
+#[tokio::test]
+async fn a_call_with_too_many_parts_of_any_kind_is_refused_before_it_is_logged() {
+    let cluster = Cluster::with(1, 1, &[]).await;
+    let mut master = cluster.hadoop_master("server-1").await;
+    let many = hawser_model::limits::CHANGE_ITEMS + 1;
+    let mut racks = pb::AllocateRequest::default();
+    racks.blacklist.additions = vec!["/default-rack".into(); many];
+    for request in [racks, pb::AllocateRequest { updates: vec![Default::default(); many], ..Default::default() }] {
+        throws(
+            master.line.call::<pb::AllocateReply>("allocate", &request).await,
+            Class::Yarn,
+            "a call is over the limit",
+        );
+    }
+    master.grant().await;
+}

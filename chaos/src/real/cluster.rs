@@ -86,7 +86,7 @@ impl RealCluster {
             nodes: setup.nodes,
             ip: front,
             settings,
-            ..ClusterSpec::new("chaos".parse()?)
+            ..ClusterSpec::new(super::USER.parse()?)
         })
         .await?;
 

@@ -30,6 +30,8 @@ use crate::{Record, Verdict};
 
 /// How long the cluster has to finish its work once the faults are over.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// Whose token the clients hold.
+const USER: &str = "chaos";
 
 pub struct Report {
     pub verdict: Verdict,
@@ -120,6 +122,7 @@ async fn run_users_command(cluster: &RealCluster, scenario: &Scenario) -> Result
         let mut command = tokio::process::Command::new(program);
         command.args(arguments).env("HAWSER_CONFIG", layout.client_config()).stdin(std::process::Stdio::null());
         command.env("HADOOP_CONF_DIR", layout.hadoop_conf()).env("HADOOP_TOKEN_FILE_LOCATION", layout.hadoop_token());
+        command.env("HADOOP_USER_NAME", USER);
         let child = command.stdout(log.try_clone()?).stderr(log).kill_on_drop(true).spawn();
         let mut child =
             child.map_err(|error| hawser_model::Invalid(format!("cannot run the workload {program:?}: {error}")))?;

@@ -140,7 +140,7 @@ impl Layout {
                 ServerConfig::read(&self.config(&name))?.settings.hadoop.listen.iter().map(ToString::to_string),
             );
         }
-        Ok(conf::write_token(&self.hadoop_token(), &client.token, &addresses)?)
+        Ok(conf::write_token(&self.hadoop_token(), &client.token, &addresses).map(drop)?)
     }
 
     pub fn config(&self, name: &str) -> PathBuf {

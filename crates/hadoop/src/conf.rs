@@ -6,7 +6,7 @@ use std::path::Path;
 use hawser_api::token;
 use hawser_config::{ConfigError, SiteFile, Token, write_private};
 use hawser_hadoop_wire::{Credentials, tokens};
-use hawser_model::{Invalid, Principal};
+use hawser_model::{Invalid, Principal, User};
 
 const TOKEN_FILES: &str = "hadoop.token.files";
 /// Begins the name of every token file that Hawser writes.
@@ -25,12 +25,14 @@ const ADDRESSES: [&str; 5] =
     ["address", "scheduler.address", "resource-tracker.address", "admin.address", "webapp.address"];
 
 /// Writes a person's token in Hadoop's format. `addresses` are all at which clients may dial the servers.
-pub fn write_token(path: &Path, token: &Token, addresses: &[String]) -> io::Result<()> {
+/// Gives that person.
+pub fn write_token(path: &Path, token: &Token, addresses: &[String]) -> io::Result<User> {
     let Some((Principal::Person { user, .. }, sealed)) = token::unwrap(token.reveal()) else {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, Invalid("this is not a person's token".into())));
     };
     let written = write_private(path, &Credentials::personal(&sealed, &user, tokens::service_for(addresses)).write());
-    written.map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))
+    written.map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())))?;
+    Ok(user)
 }
 
 /// A configuration folder. Nothing is written until all of it has been read.

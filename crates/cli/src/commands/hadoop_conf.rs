@@ -49,16 +49,26 @@ impl HadoopConf {
                 .create(path)
                 .with_context(|| format!("cannot make {}", path.display()))?;
         }
-        conf::write_token(&token_file, &config.token, &addresses)?;
+        let user = conf::write_token(&token_file, &config.token, &addresses)?;
         folder.write()?;
         let dir = std::path::absolute(&self.dir)?;
         if common.json {
             let (dir, token_file) = (dir.to_string_lossy(), token_file.to_string_lossy());
             return Ok(output::json(
-                json!({"cluster_id": status.cluster.to_string(), "dir": dir, "token_file": token_file}),
+                json!({"cluster_id": status.cluster.to_string(), "user": user.as_str(), "dir": dir, "token_file": token_file}),
             )?);
         }
         output::note(format_args!("Wrote your token for cluster {} to {}.", status.cluster, token_file.display()));
-        Ok(output::line(format_args!("export HADOOP_CONF_DIR={}", dir.display()))?)
+        // A client stages a job under the name that it takes for its own, and the master looks under the token's.
+        if user != super::local_user()? {
+            output::line(format_args!("export HADOOP_USER_NAME={}", quoted(user.as_str())))?;
+        }
+        Ok(output::line(format_args!("export HADOOP_CONF_DIR={}", quoted(&dir.to_string_lossy())))?)
     }
+}
+
+/// For a shell.
+fn quoted(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -128,7 +128,7 @@ async fn hadoop_conf_keeps_a_sites_settings_and_keeps_the_token_out_of_its_folde
     metrics(&cluster.address("server-2"), protocol::CLIENT, Some(&token_in(&token_file, "RM_DELEGATION_TOKEN")))
         .await
         .unwrap();
-    write().await.ok();
+    assert_eq!(write().await.json()["user"], "admin");
     assert_eq!((read("core-site.xml"), read("yarn-site.xml")), (core.clone(), yarn));
 
     let moved = "<property><name>yarn.resourcemanager.address.old</name><value>127.0.0.9:8032</value></property>";

@@ -54,6 +54,11 @@ pub enum Event {
         #[serde(serialize_with = "text")]
         container: ContainerId,
     },
+    /// Its master has heard that it is about to be preempted.
+    Warned {
+        #[serde(serialize_with = "text")]
+        container: ContainerId,
+    },
     Completed {
         #[serde(serialize_with = "text")]
         container: ContainerId,

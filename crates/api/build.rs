@@ -1,4 +1,5 @@
-const FILES: [&str; 8] = [
+const FILES: [&str; 9] = [
+    "hawser/api/v1/queue.proto",
     "hawser/api/v1/hadoop.proto",
     "hawser/api/v1/client.proto",
     "hawser/api/v1/master.proto",

@@ -40,7 +40,7 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
     // For each master: when it asked for each container that it still wants, and the last number that it was granted.
     let mut masters: BTreeMap<ApplicationId, (VecDeque<u64>, u64)> = BTreeMap::new();
     let (mut live, mut released, mut started) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
-    let (mut last_runs, mut submitted) = (BTreeMap::new(), BTreeMap::new());
+    let (mut last_runs, mut submitted, mut warned) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
     for &Record { at_ms, ref event } in records {
         let mut fail = |what: String| violations.push(format!("at {at_ms} ms, {what}"));
         match event {
@@ -61,9 +61,11 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
                 live.insert(*container, (node.as_str(), wanted.pop_front().unwrap_or(at_ms)));
             }
             Event::Released { container } => drop(released.insert(*container)),
+            Event::Warned { container } => drop(warned.insert(*container)),
             Event::Completed { container, exit_code } => match live.remove(container) {
                 None => fail(format!("a master heard of the end of {container} twice, or before its grant")),
                 Some(_) if ExitCode(*exit_code) == ExitCode::SUCCESS || released.remove(container) => {}
+                Some(_) if ExitCode(*exit_code) == ExitCode::PREEMPTED && warned.remove(container) => {}
                 Some((node, asked)) if may_die(*container, Some(node), asked, at_ms) => {}
                 Some((node, _)) => {
                     fail(format!("{container} died with {exit_code}, though nothing was done to {node}"))

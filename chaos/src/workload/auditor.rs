@@ -20,7 +20,8 @@ const PAUSE: Duration = Duration::from_millis(25);
 impl Actor {
     /// A probe asks for one tiny container at a time, times it, and gives it back.
     pub async fn audit(self, is_probe: bool) -> Result<()> {
-        let submitted = self.submit("master", Submission::default()).await?;
+        let queue = self.queue(if is_probe { "default" } else { super::operator::AUDITED }).await?;
+        let submitted = self.submit("master", Submission { queue, ..Default::default() }).await?;
         let (id, token) = (submitted.id, submitted.master_token.unwrap_or_default());
         let mut master =
             Master::register(&self.client.connection.with_token(&token), MasterEndpoint::default()).await?.0;
@@ -63,6 +64,7 @@ impl Actor {
                             master.host().detach(async move { drop(timeout(Duration::from_secs(5), starts).await) });
                         }
                     }
+                    hawser_model::Event::Warned(container) => self.history().add(Event::Warned { container }),
                     hawser_model::Event::NodeChanged(_) => {}
                 }
             }

@@ -2,6 +2,7 @@
 
 mod auditor;
 mod hadoop;
+mod operator;
 mod people;
 
 use std::ops::RangeInclusive;
@@ -50,6 +51,7 @@ struct Shared {
     random: Mutex<Xoshiro256PlusPlus>,
     acknowledged: Mutex<Vec<ApplicationId>>,
     keys: Mutex<u64>,
+    queues_are_set: CancellationToken,
     winding_down: CancellationToken,
 }
 
@@ -69,9 +71,16 @@ impl Workload {
     /// `host_of` gives the process of each client, by its name.
     pub fn start(self, config: &ClientConfig, host_of: impl Fn(&'static str) -> Host) -> Running {
         let random = Mutex::new(SeedableRng::seed_from_u64(self.seed));
-        let (acknowledged, keys, winding_down) = Default::default();
-        let shared =
-            Arc::new(Shared { plan: self, token: config.token.clone(), random, acknowledged, keys, winding_down });
+        let (acknowledged, keys, queues_are_set, winding_down) = Default::default();
+        let shared = Arc::new(Shared {
+            plan: self,
+            token: config.token.clone(),
+            random,
+            acknowledged,
+            keys,
+            queues_are_set,
+            winding_down,
+        });
         let actor =
             |name| Actor { shared: shared.clone(), client: Client::new(host_of(name), config).with_patience(None) };
         let mut actors = Vec::new();
@@ -81,6 +90,7 @@ impl Workload {
                 actors.push(($name, actor.client.connection.host().clone().spawn(actor.$act($($argument)?).err_into())));
             }};
         }
+        spawn!("operator", change_queues);
         spawn!("submitter", run_jobs);
         spawn!("writer", submit_and_kill);
         spawn!("reader", read_anywhere);

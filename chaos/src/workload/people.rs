@@ -10,6 +10,7 @@ use hawser_client::{Code, Error, Result, Submitted};
 use hawser_model::{ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState, Submission};
 use tokio::time::timeout;
 
+use super::operator::{CREATED, JOBS};
 use super::{Actor, task_size};
 use crate::Event;
 use crate::history::Seen;
@@ -74,7 +75,8 @@ impl Actor {
                 shape: task_size().into(),
                 launch: self.task(kills),
             };
-            let id = self.submit("job", job.submission()?).await?.id;
+            let queue = self.queue(if self.chance(70) { JOBS } else { "default" }).await?;
+            let id = self.submit("job", Submission { queue, ..job.submission()? }).await?.id;
             if kills {
                 self.rest().await;
                 self.kill(id).await?;
@@ -93,8 +95,15 @@ impl Actor {
 
     pub async fn submit_and_kill(self) -> Result<()> {
         while self.rest().await {
-            let id = self.submit("idle", Submission::default()).await?.id;
+            let created = || format!("{CREATED}.q{}", self.number(1..=5));
+            let id = self
+                .submit("idle", Submission { queue: self.queue(&created()).await?, ..Default::default() })
+                .await?
+                .id;
             self.rest().await;
+            if self.chance(30) {
+                self.client.move_to_queue(id, &self.queue(&created()).await?).await?;
+            }
             self.kill(id).await?;
         }
         Ok(())

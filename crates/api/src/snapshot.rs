@@ -26,6 +26,8 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
     let cluster = stored::Cluster {
         identity: facts.identity.to_wire(),
         queues: facts.queues.to_wire(),
+        former_queues: facts.former_queues.to_wire(),
+        queues_version: facts.queues_version,
         next_application: facts.next_application,
         next_serial: facts.next_serial.0,
         endings: Vec::from_iter(
@@ -98,6 +100,8 @@ impl Decoder {
                 .map(|it| Ok((it.queue.parse::<QueuePath>()?, Endings::from_wire(it.endings)?)));
             self.facts = Some(Facts {
                 endings: endings.collect::<Result<_, Invalid>>()?,
+                former_queues: Convert::from_wire(cluster.former_queues)?,
+                queues_version: cluster.queues_version,
                 next_application: cluster.next_application,
                 next_serial: Convert::from_wire(cluster.next_serial)?,
                 ..Facts::new(Convert::from_wire(cluster.identity)?, Convert::from_wire(cluster.queues)?)

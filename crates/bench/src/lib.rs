@@ -1,10 +1,12 @@
 //! Load, and the benchmarks that time it. Each runs real server processes, with their shipped defaults and real
-//! syncs, and uses only the client library.
+//! syncs, and uses only the client library. Those of the scheduler alone need no process.
 
 mod failover;
 mod figure;
 mod latency;
 mod load;
+mod planner;
+mod replay;
 mod rig;
 mod throughput;
 
@@ -12,5 +14,7 @@ pub use failover::{Failover, failover};
 pub use figure::{Figure, Target};
 pub use latency::latency;
 pub use load::{Churn, Load, SimulatedNodes, unmanaged_master};
+pub use planner::planner;
+pub use replay::{Replayed, read_nodes, replay};
 pub use rig::Rig;
 pub use throughput::throughput;

@@ -159,6 +159,7 @@ async fn churn(mut master: Master, window: u32, completed: Arc<AtomicU64>) -> Re
                     held -= 1;
                     completed.fetch_add(1, Relaxed);
                 }
+                Event::Warned(id) => anyhow::bail!("{id} is to be preempted"),
                 Event::NodeChanged(change) => anyhow::bail!("{} became {}", change.node, change.state),
             }
         }

@@ -1,7 +1,7 @@
 //! The JSON that scripts rely on. Keys may be added, and are never renamed.
 
 use hawser_client::ClusterStatus;
-use hawser_model::{ApplicationReport, ContainerReport, NodeReport, Resources};
+use hawser_model::{ApplicationReport, ContainerReport, NodeReport, QueueReport, QueueSpec, Resources, Settings};
 use serde_json::{Value, json};
 
 use crate::output::timestamp;
@@ -65,6 +65,31 @@ pub fn node(report: &NodeReport) -> Value {
         "used_resources": named(&report.used),
         "containers": report.containers,
     })
+}
+
+pub fn queue_share(spec: &QueueSpec, guarantee: &Resources, maximum: &Resources) -> Value {
+    json!({
+        "path": spec.path.as_str(),
+        "leaf": !spec.is_parent,
+        "guaranteed_mb": guarantee.memory_mb,
+        "maximum_mb": maximum.memory_mb,
+        "guaranteed_vcores": guarantee.vcores,
+        "maximum_vcores": maximum.vcores,
+    })
+}
+
+pub fn queue(spec: &QueueSpec, report: &QueueReport, state: &str) -> Value {
+    let mut value = queue_share(spec, &report.guarantee, &report.maximum);
+    for (name, amount) in [("used", &report.used), ("pending", &report.pending), ("reserved", &report.reserved)] {
+        (value[format!("{name}_mb")], value[format!("{name}_vcores")]) =
+            (amount.memory_mb.into(), amount.vcores.into());
+    }
+    value["state"] = state.into();
+    value["running_applications"] = report.running_applications.into();
+    value["accepted_applications"] = report.accepted_applications.into();
+    value["containers"] = report.containers.into();
+    value["settings"] = spec.entries().into_iter().collect();
+    value
 }
 
 pub fn status(status: &ClusterStatus) -> Value {

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use commands::{app, bench, chaos, daemon, dev, hadoop_conf, init, logs, node, run, status};
+use commands::{app, bench, chaos, daemon, dev, hadoop_conf, init, logs, node, queue, run, simulate, status};
 use hawser_client::{Client, ClientConfig, Host};
 
 /// A replicated cluster resource manager that replaces Hadoop YARN.
@@ -50,11 +50,19 @@ impl Common {
 enum Command {
     /// Run copies of a command on the cluster
     Run(Box<run::Run>),
-    /// List, inspect, wait for and kill applications
+    /// List, inspect, wait for, move and kill applications
     #[command(subcommand)]
     App(app::App),
     /// Print the output of an application or a container
     Logs(logs::Logs),
+    /// Show, check and change the queues
+    #[command(subcommand)]
+    Queue(queue::Queue),
+    /// Play a scenario on the real scheduler, with no cluster
+    Simulate {
+        /// Queues, nodes and steps, in JSON
+        file: PathBuf,
+    },
     /// Point Spark, Flink, MapReduce and the yarn command at the cluster
     HadoopConf(hadoop_conf::HadoopConf),
     /// Show the servers and their leader, with or without a quorum
@@ -92,6 +100,8 @@ fn main() -> ExitCode {
         Command::Run(run) => block_on(run.run(&common)),
         Command::App(app) => block_on(app.run(&common)),
         Command::Logs(logs) => block_on(logs.run(&common)),
+        Command::Queue(queue) => block_on(queue.run(&common)),
+        Command::Simulate { file } => simulate::run(&file, &common),
         Command::HadoopConf(conf) => block_on(conf.run(&common)),
         Command::Status => block_on(status::run(&common)),
         Command::Node(node::Node::List) => block_on(node::list(&common)),

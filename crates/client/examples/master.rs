@@ -51,7 +51,7 @@ async fn run_master() -> Result<(), Box<dyn Error>> {
                     let cause = format!("{} ended with {}", ended.id, ended.exit);
                     return Ok(master.finish(FinalStatus::Failed, &cause).await?);
                 }
-                Event::NodeChanged(_) => {}
+                Event::NodeChanged(_) | Event::Warned(_) => {}
             }
         }
     }

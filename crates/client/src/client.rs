@@ -8,7 +8,8 @@ use hawser_api::{Convert, pb};
 use hawser_config::{ClientConfig, Token};
 use hawser_host::Host;
 use hawser_model::{
-    ApplicationFilter, ApplicationId, ApplicationReport, ClusterId, ContainerReport, LogSource, NodeReport, Submission,
+    ApplicationFilter, ApplicationId, ApplicationReport, ClusterId, ContainerReport, LogSource, NodeReport, QueuePath,
+    Submission, Why,
 };
 use tonic::{Response, Status};
 
@@ -35,6 +36,8 @@ pub struct Details {
     /// The live ones, and the last 1,000 to end.
     pub containers: Vec<ContainerReport>,
     pub log_sources: Vec<LogSource>,
+    /// `None` when it waits for nothing.
+    pub why: Option<Why>,
 }
 
 impl Client {
@@ -95,6 +98,7 @@ impl Client {
         Ok(Details {
             report: Convert::from_wire(reply.report)?,
             containers: Convert::from_wire(reply.containers)?,
+            why: Convert::from_wire(reply.why)?,
             log_sources: Convert::from_wire(reply.log_sources)?,
         })
     }
@@ -144,6 +148,13 @@ impl Client {
     pub async fn kill(&self, id: ApplicationId) -> Result<ClusterId> {
         let request = pb::KillRequest { id: id.to_wire() };
         let reply = self.call(Duration::ZERO, request, |mut stub, it| async move { stub.kill(it).await }).await?;
+        Ok(Convert::from_wire(reply.cluster)?)
+    }
+
+    /// With all its containers. Gives the cluster that it is on.
+    pub async fn move_to_queue(&self, id: ApplicationId, queue: &QueuePath) -> Result<ClusterId> {
+        let request = pb::MoveRequest { id: id.to_wire(), queue: queue.to_wire() };
+        let reply = self.call(Duration::ZERO, request, |mut stub, it| async move { stub.r#move(it).await }).await?;
         Ok(Convert::from_wire(reply.cluster)?)
     }
 

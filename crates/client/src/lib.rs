@@ -12,6 +12,7 @@ pub mod job;
 mod launcher;
 mod logs;
 mod master;
+mod queues;
 mod status;
 
 pub use client::{Client, Details, Submitted};
@@ -23,5 +24,6 @@ pub use hawser_model as model;
 pub use launcher::Launcher;
 pub use logs::{LogEvent, LogQuery, Logs, Output};
 pub use master::Master;
+pub use queues::{QueueChange, Queueing};
 pub use status::{ClusterStatus, Role, ServerStatus};
 pub use tonic::Code;

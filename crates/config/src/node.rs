@@ -34,7 +34,9 @@ pub struct NodeConfig {
     pub listen: Address,
     pub advertise: Address,
     pub cluster: ClientConfig,
-    pub rack: Rack,
+    /// Without it, the topology script is asked, if there is one.
+    pub rack: Option<Rack>,
+    pub topology_script: Option<PathBuf>,
     pub label: Option<Partition>,
     pub capacity: Resources,
     /// Between SIGTERM and SIGKILL.
@@ -73,7 +75,8 @@ impl NodeConfig {
             advertise: keys.optional("advertise")?.unwrap_or_else(|| Address::clone(&listen)),
             listen,
             cluster: ClientConfig::take(keys)?,
-            rack: keys.optional("rack")?.unwrap_or_default(),
+            rack: keys.optional("rack")?,
+            topology_script: keys.optional_path("topology-script")?,
             label: keys.optional("label")?,
             capacity,
             stop_grace: keys.duration("stop-grace", Duration::ZERO, Duration::from_secs(2))?,

@@ -24,6 +24,8 @@ pub struct ServerSettings {
     pub max_finished_applications: u32,
     /// The least that the log grows between snapshots.
     pub snapshot_after_bytes: u64,
+    /// Gives the racks of stock NodeManagers.
+    pub topology_script: Option<PathBuf>,
     pub hadoop: HadoopServerSettings,
 }
 
@@ -36,6 +38,7 @@ impl Default for ServerSettings {
             max_finished_applications: 10_000,
             // Below this, the syncs of a snapshot cost more than the log that it saves.
             snapshot_after_bytes: 128 << 10,
+            topology_script: None,
             hadoop: HadoopServerSettings::default(),
         }
     }
@@ -63,6 +66,7 @@ impl ServerConfig {
                 snapshot_after_bytes: keys
                     .optional("snapshot-after-kb")?
                     .map_or(default.snapshot_after_bytes, |kb: NonZeroU32| u64::from(kb.get()) << 10),
+                topology_script: keys.optional_path("topology-script")?,
                 hadoop: HadoopServerSettings::take(keys)?,
             },
             logging: Logging::take(keys)?,

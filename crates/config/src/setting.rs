@@ -9,7 +9,8 @@ use crate::file::{Keys, canonical};
 use crate::{ConfigError, NodeConfig, ServerConfig};
 
 /// YARN's key, ours, and the unit of YARN's bare number.
-const YARN_NAMES: [(&str, &str, &str); 10] = [
+const YARN_NAMES: [(&str, &str, &str); 11] = [
+    ("net.topology.script.file.name", "topology-script", ""),
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "node-expiry", "ms"),
     ("yarn.am.liveness-monitor.expiry-interval-ms", "master-expiry", "ms"),
     ("yarn.resourcemanager.rm.container-allocation.expiry-interval-ms", "launch-expiry", "ms"),
@@ -32,6 +33,8 @@ pub struct Setting {
     pub value: String,
     pub for_servers: bool,
     pub for_nodes: bool,
+    /// One of YARN's, which goes with a queue file.
+    pub for_queues: bool,
 }
 
 impl FromStr for Setting {
@@ -40,6 +43,15 @@ impl FromStr for Setting {
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         let error = |cause: String| ConfigError { origin: "setting".into(), cause };
         let (key, value) = text.split_once('=').ok_or_else(|| error("expected KEY=VALUE".into()))?;
+        if crate::queues::is_scheduler_key(key.trim()) {
+            return Ok(Self {
+                key: key.trim().into(),
+                value: value.into(),
+                for_servers: false,
+                for_nodes: false,
+                for_queues: true,
+            });
+        }
         let (mut key, mut value) = (canonical(key), value.trim().to_owned());
         if let Some((_, ours, unit)) = YARN_NAMES.iter().find(|(yarns, ..)| *yarns == key) {
             (key, value) = ((*ours).to_owned(), value + unit);
@@ -54,7 +66,7 @@ impl FromStr for Setting {
         NodeConfig::take(&mut node)?;
         match (server.knows(&key), node.knows(&key)) {
             (false, false) => Err(error(format!("unknown key `{key}`: neither servers nor nodes have it"))),
-            (for_servers, for_nodes) => Ok(Self { key, value, for_servers, for_nodes }),
+            (for_servers, for_nodes) => Ok(Self { key, value, for_servers, for_nodes, for_queues: false }),
         }
     }
 }

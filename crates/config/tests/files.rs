@@ -64,7 +64,13 @@ fn a_setting_may_have_yarns_name() {
     let setting: Setting = "yarn.nm.liveness-monitor.expiry-interval-ms=5000".parse().unwrap();
     assert_eq!(
         setting,
-        Setting { key: "node-expiry".into(), value: "5000ms".into(), for_servers: true, for_nodes: false }
+        Setting {
+            key: "node-expiry".into(),
+            value: "5000ms".into(),
+            for_servers: true,
+            for_nodes: false,
+            for_queues: false
+        }
     );
     assert!("node-expiri=5s".parse::<Setting>().unwrap_err().cause.contains("node-expiri"));
 }

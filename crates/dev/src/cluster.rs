@@ -12,7 +12,7 @@ use std::time::Duration;
 use hawser_client::{Client, Role};
 use hawser_config::{Address, ClientConfig, Setting};
 use hawser_host::Host;
-use hawser_model::{Invalid, NodeState, User, require};
+use hawser_model::{Invalid, NodeState, QueueTree, User, require};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
@@ -33,13 +33,22 @@ pub struct ClusterSpec {
     pub first_port: Option<u16>,
     pub admin: User,
     pub settings: Vec<Setting>,
+    pub queues: QueueTree,
 }
 
 impl ClusterSpec {
     /// Three servers and two nodes, which are lost after 10 seconds of silence.
     pub fn new(admin: User) -> Self {
         let settings = vec!["node-expiry=10s".parse().expect("it is a valid setting")];
-        Self { servers: 3, nodes: 2, ip: Ipv4Addr::LOCALHOST, first_port: None, admin, settings }
+        Self {
+            servers: 3,
+            nodes: 2,
+            ip: Ipv4Addr::LOCALHOST,
+            first_port: None,
+            admin,
+            settings,
+            queues: QueueTree::default(),
+        }
     }
 }
 
@@ -101,7 +110,7 @@ impl DevCluster {
         };
         let servers: Vec<_> =
             (0..spec.servers).map(|it| (format!("server-{}", it + 1), address(spec.ip, first + it))).collect();
-        init(&self.host, &self.layout, &servers, spec.admin.clone(), &spec.settings).await?;
+        init(&self.host, &self.layout, &servers, spec.admin.clone(), &spec.settings, spec.queues.clone()).await?;
         (spec.servers..count).try_for_each(|it| self.layout.add_node(address(spec.ip, first + it)).map(drop))
     }
 

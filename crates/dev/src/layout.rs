@@ -52,6 +52,7 @@ pub async fn init(
     servers: &[(String, Address)],
     admin: User,
     settings: &[Setting],
+    queues: QueueTree,
 ) -> Result<ClusterId> {
     require!(!servers.is_empty(), "a cluster needs a server");
     let (mut names, mut addresses) = (BTreeSet::from(["client", "node"]), BTreeSet::new());
@@ -72,7 +73,7 @@ pub async fn init(
     }
 
     let members = servers.iter().map(|(name, address)| (name.clone(), address.to_string()));
-    let founding = Founding::new(host, members, QueueTree::default());
+    let founding = Founding::new(host, members, queues);
     for (position, (name, address)) in servers.iter().enumerate() {
         folder::create(&layout.data(name), &founding, position).await?;
         let table =

@@ -8,6 +8,7 @@ mod divert;
 mod folder;
 mod grpc;
 mod system;
+mod topology;
 
 use std::future::Future;
 use std::io;
@@ -22,6 +23,7 @@ use tokio::sync::oneshot;
 
 pub use folder::FolderLock;
 pub use grpc::{KeepAlive, root_cause};
+pub use topology::ask_topology_script;
 
 /// An ordered, reliable stream of bytes.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {

@@ -39,6 +39,8 @@ pub enum Event {
     Granted(Container),
     Completed(Finished),
     NodeChanged(NodeChange),
+    /// The container is about to be preempted, unless the room that it holds is found elsewhere first.
+    Warned(ContainerId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ pub struct Delivery {
     pub events: Vec<Event>,
     /// Just past these events. Sending it back says that they have been read.
     pub cursor: Cursor,
-    /// What is free in the cluster.
+    /// How much more is free, and within the limits of its queue and its user.
     pub headroom: Resources,
     pub running_nodes: u32,
     /// Its first ask fits no running node but those that it has blacklisted.

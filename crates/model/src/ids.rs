@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::Invalid;
 
@@ -31,6 +32,18 @@ number! {
 impl fmt::Display for ClusterId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)
+    }
+}
+
+impl UnixMs {
+    #[must_use]
+    pub fn after(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+
+    /// After the clock has been set back the time is unknown, and is taken to be longer than any wait.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.checked_sub(earlier.0).map_or(Duration::MAX, Duration::from_millis)
     }
 }
 

@@ -28,9 +28,12 @@ pub use launch::{FileSource, LaunchSpec, LocalFile, Program};
 pub use names::{NodeName, Partition, QueuePath, Rack, User};
 pub use node::{NodeManager, NodeSpec, NodeState};
 pub use principal::Principal;
-pub use queue::{QueueSpec, QueueTree};
+pub use queue::{
+    Acl, Action, Amount, Create, Delay, Factor, Names, Order, Otherwise, QueueId, QueueSpec, QueueTree, Quota, Rule,
+    Scheduling, Settings, Share, Who,
+};
 pub use report::{
-    ApplicationFilter, ApplicationReport, ContainerReport, Endings, LogSource, NodeReport, QueueReport, Usage,
+    ApplicationFilter, ApplicationReport, ContainerReport, Endings, LogSource, NodeReport, QueueReport, Usage, Why,
 };
 pub use resources::{Mebibytes, Resources};
 

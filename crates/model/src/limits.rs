@@ -23,6 +23,12 @@ pub const ASK_ROWS: usize = 500_000;
 /// Asks, releases and blacklisted nodes in one change, which every server applies without a break.
 pub const CHANGE_ITEMS: usize = 200_000;
 pub const NODES: usize = 100_000;
+/// That have not ended, whatever the queues allow.
+pub const APPLICATIONS: u32 = 500_000;
+pub const QUEUES: usize = 20_000;
+pub const QUEUE_DEPTH: usize = 32;
+/// Each submission may be tried against all.
+pub const RULES: usize = 10_000;
 
 pub(crate) fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
     require!(bytes <= limit, "{what} has {bytes} bytes, over the size limit of {limit}");

@@ -62,15 +62,43 @@ impl Default for Rack {
     }
 }
 
+/// As in YARN, this name also stands for naming no queue, and leaves the choice to the cluster's rules.
 impl Default for QueuePath {
     fn default() -> Self {
-        Self("root.default".into())
+        Self("default".into())
     }
 }
 
 impl QueuePath {
+    pub const ROOT: &str = "root";
+
+    pub fn root() -> Self {
+        Self(Self::ROOT.into())
+    }
+
+    pub fn child(&self, name: &str) -> Result<Self, Invalid> {
+        format!("{self}.{name}").parse()
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self(self.0.rsplit_once('.')?.0.into()))
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.0.split('.')
+    }
+
+    pub fn last(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
+    }
+
+    /// Without its leading `root.`.
+    pub fn relative(&self) -> &str {
+        self.0.strip_prefix("root.").unwrap_or(&self.0)
+    }
+
     /// Whether this is `path`, with or without its leading `root.`.
     pub fn names(&self, path: &Self) -> bool {
-        self == path || path.as_str().strip_prefix("root.") == Some(self.as_str())
+        self == path || self.as_str() == path.relative()
     }
 }

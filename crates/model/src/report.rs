@@ -1,12 +1,12 @@
 //! What the cluster tells people about applications and nodes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
 use crate::{
     ApplicationId, ApplicationState, ContainerId, ContainerState, Exit, FinalStatus, MasterEndpoint, NodeName,
-    NodeSpec, NodeState, Partition, QueuePath, Resources, UnixMs, User,
+    NodeSpec, NodeState, Partition, QueuePath, Resources, Shape, UnixMs, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,9 +62,23 @@ pub struct Endings {
     pub killed: u64,
 }
 
+impl Endings {
+    pub fn add(&mut self, more: Self) {
+        self.finished = self.finished.saturating_add(more.finished);
+        self.failed = self.failed.saturating_add(more.failed);
+        self.killed = self.killed.saturating_add(more.killed);
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueReport {
     pub path: QueuePath,
+    /// Like what it uses and wants, these are for one partition. A parent's figures take in all that is beneath it.
+    pub guarantee: Resources,
+    pub maximum: Resources,
+    /// Asks for which room is being kept.
+    pub reserved: Resources,
+    pub reserved_containers: u64,
     pub accepted_applications: u64,
     pub running_applications: u64,
     pub endings: Endings,
@@ -74,6 +88,27 @@ pub struct QueueReport {
     pub containers: u64,
     pub pending: Resources,
     pub pending_containers: u64,
+}
+
+/// Why the first thing that an application wants has not been granted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Why {
+    /// For scripts, as in `no_node_fits`.
+    pub reason: String,
+    pub summary: String,
+    pub advice: String,
+    /// How many containers of `shape` it has wanted, and since when.
+    pub pending: u64,
+    pub shape: Option<Shape>,
+    pub since: UnixMs,
+    pub queue: QueuePath,
+    pub queue_used: Resources,
+    pub queue_maximum: Resources,
+    /// Nodes, counted by the first check that each failed.
+    pub rejected: BTreeMap<String, u64>,
+    /// Of the nodes that lack only room, the one that lacks least.
+    pub nearest: Option<NodeName>,
+    pub nearest_free: Resources,
 }
 
 impl ApplicationReport {

@@ -24,6 +24,19 @@ impl Resources {
     /// YARN's name for GPUs.
     pub const GPU: &str = "yarn.io/gpu";
 
+    pub const MEMORY: &str = "memory";
+    pub const VCORES: &str = "vcores";
+
+    /// Our name for a resource, given any that YARN's files use.
+    pub fn own_name(name: &str) -> &str {
+        match &*name.to_ascii_lowercase() {
+            "memory" | "memory-mb" => Self::MEMORY,
+            "vcores" => Self::VCORES,
+            "gpus" => Self::GPU,
+            _ => name,
+        }
+    }
+
     pub fn new(memory_mb: u64, vcores: u64) -> Self {
         Self { memory_mb, vcores, named: None }
     }
@@ -48,19 +61,56 @@ impl Resources {
         self.named.as_ref().and_then(|named| named.get(name)).copied().unwrap_or(0)
     }
 
+    /// Memory, vcores, and the named resources.
+    pub fn amounts(&self) -> impl Iterator<Item = (&str, u64)> {
+        [(Self::MEMORY, self.memory_mb), (Self::VCORES, self.vcores)].into_iter().chain(self.named())
+    }
+
+    pub fn get(&self, resource: &str) -> u64 {
+        match resource {
+            Self::MEMORY => self.memory_mb,
+            Self::VCORES => self.vcores,
+            name => self.amount_of(name),
+        }
+    }
+
+    pub fn set(&mut self, resource: &str, amount: u64) {
+        match resource {
+            Self::MEMORY => self.memory_mb = amount,
+            Self::VCORES => self.vcores = amount,
+            name => *self = std::mem::take(self).with(name, amount),
+        }
+    }
+
+    /// Replaces each of its [`Resources::amounts`].
+    #[must_use]
+    pub fn map(&self, change: impl Fn(&str, u64) -> u64) -> Self {
+        let scalars = Self::new(change(Self::MEMORY, self.memory_mb), change(Self::VCORES, self.vcores));
+        self.named().fold(scalars, |all, (name, amount)| all.with(name, change(name, amount)))
+    }
+
+    /// The smaller amount of each resource.
+    #[must_use]
+    pub fn narrowed(&self, other: &Self) -> Self {
+        self.map(|resource, amount| amount.min(other.get(resource)))
+    }
+
+    #[inline]
     pub fn fits_in(&self, room: &Self) -> bool {
         self.memory_mb <= room.memory_mb
             && self.vcores <= room.vcores
-            && self.named().all(|(name, amount)| amount <= room.amount_of(name))
+            && (self.named.is_none() || self.named().all(|(name, amount)| amount <= room.amount_of(name)))
     }
 
     #[must_use]
+    #[inline]
     pub fn plus(&self, other: &Self) -> Self {
         self.combine(other, u64::saturating_add)
     }
 
     /// What is left after taking `other`, and nothing where there was too little.
     #[must_use]
+    #[inline]
     pub fn less(&self, other: &Self) -> Self {
         self.combine(other, u64::saturating_sub)
     }
@@ -76,12 +126,16 @@ impl Resources {
         self.combine(other, u64::max)
     }
 
+    #[inline]
     fn combine(&self, other: &Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         let scalars = Self {
             memory_mb: operation(self.memory_mb, other.memory_mb),
             vcores: operation(self.vcores, other.vcores),
             named: self.named.clone(),
         };
+        if other.named.is_none() {
+            return scalars;
+        }
         other.named().fold(scalars, |result, (name, amount)| result.with(name, operation(self.amount_of(name), amount)))
     }
 
@@ -89,7 +143,9 @@ impl Resources {
     pub fn validate(&self) -> Result<(), Invalid> {
         require!(self.memory_mb > 0, "memory must be at least 1 MiB");
         require!(self.named().count() <= NAMED_RESOURCES, "there are more than {NAMED_RESOURCES} named resources");
-        for (name, amount) in [("memory", self.memory_mb), ("vcores", self.vcores)].into_iter().chain(self.named()) {
+        let is_taken = |(name, _): (&str, u64)| [Self::MEMORY, Self::VCORES].contains(&name);
+        require!(!self.named().any(is_taken), "a named resource cannot be called memory or vcores");
+        for (name, amount) in self.amounts() {
             check_name("a resource's name", name)?;
             require!(amount <= RESOURCE_AMOUNT, "{name} is {amount}, over the limit of {RESOURCE_AMOUNT}");
         }

@@ -35,14 +35,20 @@ impl Node {
         let lock = FolderLock::take(&config.data)?;
         let listener = host.listen(config.listen.as_str()).await?;
         let host_name = || rustix::system::uname().nodename().to_string_lossy().parse().map_err(io::Error::other);
-        let spec = NodeSpec {
+        let mut spec = NodeSpec {
             name: config.name.clone().map_or_else(host_name, Ok)?,
             address: config.advertise.to_string(),
-            rack: config.rack.clone(),
+            rack: config.rack.clone().unwrap_or_default(),
             partition: config.label.clone(),
             capacity: config.capacity.clone(),
             stock: None,
         };
+        if let (None, Some(script)) = (&config.rack, &config.topology_script) {
+            spec.rack = hawser_host::ask_topology_script(script, spec.host_and_port().0)
+                .await?
+                .parse()
+                .map_err(io::Error::other)?;
+        }
         // Containers are told these paths.
         let data = config.data.canonicalize()?;
         let (logs, local) = (LogFolder(data.join("logs")), Local(data.join("local")));

@@ -1,130 +1,129 @@
 //! Says why an application waits, by the same limits and the same room that a plan goes by.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use hawser_model::{ContainerId, Locality, NodeId, NodeName, NodeState, QueueSpec, Resources, Shape};
-use hawser_state::{Application, Cluster, Group, Phase, Stage};
+use hawser_model::{Locality, NodeId, NodeState, Resources, Why};
+use hawser_state::{Application, Cluster, Phase, Stage};
 
-use crate::Conditions;
-use crate::limits::{Leeway, MasterBudget};
+use crate::admission::Gate;
+use crate::books::Books;
+use crate::claims::Wish;
+use crate::leeway::Leeway;
 use crate::placement::delay_left;
+use crate::{Conditions, Scheduler, Wait};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Wait {
-    MasterShare {
-        limit: Resources,
-        used: Resources,
-    },
-    NoRoomForTasks,
-    MasterStarting,
-    /// It has a grant there that cannot be started.
-    SilentNode(NodeName),
-    UnreadEvents,
-    RoomToGrow(ContainerId),
-    NoNodes,
-    /// Nodes, counted by the first check that each failed.
-    NoNodeFits {
-        size: Resources,
-        rejected: BTreeMap<&'static str, usize>,
-    },
-    /// A node has room, so the next plan gives it to this application or to one ahead of it.
-    Turn,
-}
-
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::MasterShare { limit, used } => write!(f, "the queue's masters hold {used} of their share of {limit}"),
-            Self::NoRoomForTasks => {
-                f.write_str("no running node could hold one of its tasks beside the masters that are there")
-            }
-            Self::SilentNode(node) => {
-                write!(f, "{node} is silent, and has a container to start; it must return or be lost")
-            }
-            Self::MasterStarting => f.write_str("its master has not registered yet"),
-            Self::UnreadEvents => f.write_str("its master has not read its earlier grants"),
-            Self::RoomToGrow(container) => write!(f, "{container} is to grow, and its node has no room"),
-            Self::NoNodes => f.write_str("no node has joined the cluster"),
-            Self::NoNodeFits { size, rejected } => {
-                let counts: Vec<_> = rejected.iter().map(|(cause, count)| format!("{count} {cause}")).collect();
-                write!(f, "no node fits {size}: {}", counts.join(", "))
-            }
-            Self::Turn => f.write_str("its turn in the queue"),
+impl Scheduler {
+    /// Why the first thing that `application` wants has not been granted. It looks at every node, so it is for people
+    /// who ask, and no part of a plan.
+    pub fn explain(&self, cluster: &Cluster, application: &Application, conditions: Conditions<'_>) -> Option<Why> {
+        let wait = application.ending.is_none().then(|| self.wait_of(cluster, application, conditions))??;
+        let (wish, leaf, (reason, advice)) =
+            (Wish::first_of(application), cluster.queue_of(application), wait.reason_and_advice());
+        let partition = wish.and_then(|wish| wish.shape.partition.clone());
+        let mut why = Why {
+            reason: reason.into(),
+            summary: wait.to_string(),
+            advice,
+            pending: wish.map_or(0, |wish| {
+                let mut shapes = application.attempt.asks.shapes();
+                shapes.find(|(shape, _)| *shape == wish.shape).map_or(1, |(_, count)| count)
+            }),
+            shape: wish.map(|wish| wish.shape.clone()),
+            since: wish.and_then(|wish| wish.ask).map_or(application.attempt.started_at, |(_, group)| group.since),
+            queue: application.queue.clone(),
+            queue_used: cluster.index().demand.partition(&partition).queue(leaf).used.clone(),
+            queue_maximum: cluster.shares(&partition)[leaf.index()].maximum.clone(),
+            ..Why::default()
+        };
+        if let Wait::NoNodeFits { rejected, nearest, .. } = wait {
+            why.rejected = rejected.into_iter().map(|((key, _), count)| (key.to_owned(), count)).collect();
+            (why.nearest, why.nearest_free) = nearest.map(|(node, free)| (Some(node), free)).unwrap_or_default();
         }
+        Some(why)
     }
-}
 
-/// Why the first thing that `application` wants has not been granted. It looks at every node, so it is for people
-/// who ask, and no part of a plan.
-pub fn explain(cluster: &Cluster, application: &Application, conditions: Conditions<'_>) -> Option<Wait> {
-    let queue = cluster.queue(&application.queue).ok().filter(|_| application.ending.is_none())?;
-    let attempt = &application.attempt;
-    let survey = Survey { cluster, application, queue, conditions };
-    if let Some(master) = application.waiting_master() {
-        let budget = MasterBudget::of(cluster, queue);
-        return Some(match Leeway::of(cluster, application, &master.shape, &BTreeMap::new()) {
-            _ if cluster.facts().nodes.is_empty() => Wait::NoNodes,
-            _ if !budget.allows(&master.shape.size) => Wait::MasterShare { limit: budget.limit, used: budget.used },
-            Leeway::Nowhere => Wait::NoRoomForTasks,
-            Leeway::AnywhereBut(spared) => survey.nodes(&master.shape, None, Some(spared)),
-            Leeway::Anywhere => survey.nodes(&master.shape, None, None),
-        });
-    }
-    let mut stranded = conditions
-        .silent
-        .iter()
-        .filter(|node| application.nodes.contains(*node))
-        .flat_map(|&node| cluster.containers_on(node));
-    if let Some(it) = stranded.find(|it| it.phase == Phase::Granted && it.grant.id.application() == application.id) {
-        return Some(Wait::SilentNode(cluster.node(it.grant.node)?.spec.name.clone()));
-    }
-    if attempt.stage == Stage::Starting {
-        return Some(Wait::MasterStarting);
-    }
-    let Some((key, group)) = attempt.asks.groups().next() else {
-        let growing = cluster.index().growing.iter().find(|it| it.application() == application.id)?;
-        return Some(Wait::RoomToGrow(*growing));
-    };
-    Some(if attempt.outbox.room_for_grants() == 0 {
-        Wait::UnreadEvents
-    } else {
-        survey.nodes(&key.shape, Some(group), None)
-    })
-}
-
-struct Survey<'a> {
-    cluster: &'a Cluster,
-    application: &'a Application,
-    queue: &'a QueueSpec,
-    conditions: Conditions<'a>,
-}
-
-impl Survey<'_> {
-    fn nodes(&self, shape: &Shape, group: Option<&Group>, spared: Option<NodeId>) -> Wait {
-        let mut rejected = BTreeMap::new();
-        for (position, node) in self.cluster.facts().nodes.iter().enumerate() {
-            let free = &self.cluster.index().loads[position].free;
-            let levels = [Locality::Node, Locality::Rack, Locality::Any];
-            let level = group.map(|group| (group, levels.into_iter().find(|&level| group.allows(&node.spec, level))));
-            let cause = match level {
-                _ if node.spec.partition != shape.partition => "with another label",
-                _ if !self.application.can_run_on(&node.spec) => "only for Hadoop's applications",
-                _ if node.state == NodeState::Lost => "lost",
-                _ if self.conditions.silent.contains(&NodeId(position as u32)) => "silent",
-                _ if self.application.attempt.blacklist.contains(&node.spec.name) => "blacklisted",
-                _ if spared == Some(NodeId(position as u32)) => "kept free for its tasks",
-                Some((_, None)) => "not asked for",
-                _ if free.memory_mb < shape.size.memory_mb => "short of memory",
-                _ if free.vcores < shape.size.vcores => "short of vcores",
-                _ if !shape.size.fits_in(free) => "short of a named resource",
-                Some((group, Some(level))) if !delay_left(self.queue, group, level, self.conditions.now).is_zero() => {
-                    "passed over while it waits for a nearer one"
-                }
-                _ => return Wait::Turn,
+    fn wait_of(&self, cluster: &Cluster, application: &Application, conditions: Conditions<'_>) -> Option<Wait> {
+        let (attempt, leaf, user) = (&application.attempt, cluster.queue_of(application), &application.user);
+        if !application.is_admitted {
+            return Gate::new(cluster).bar(leaf, user, application.submission.master.is_none()).or(Some(Wait::Turn));
+        }
+        let silent = conditions.silent.iter().filter(|node| application.nodes.contains(*node));
+        let mut stranded = silent.flat_map(|&node| cluster.containers_on(node));
+        if let Some(it) = stranded.find(|it| it.phase == Phase::Granted && it.grant.id.application() == application.id)
+        {
+            return Some(Wait::SilentNode(cluster.node(it.grant.node)?.spec.name.clone()));
+        }
+        let Some(wish) = Wish::first_of(application) else {
+            let growing = cluster.index().growing.iter().find(|it| it.application() == application.id);
+            let Some(container) = growing.and_then(|&id| cluster.container(id)) else {
+                return (attempt.stage == Stage::Starting).then_some(Wait::MasterStarting);
             };
-            *rejected.entry(cause).or_default() += 1;
+            let (shape, id) = (&container.grant.key.shape, container.grant.id);
+            let more = container.wanted_size.as_ref()?.less(&shape.size);
+            return Books::new(cluster, &shape.partition).bar(leaf, user, &more, false).or(Some(Wait::RoomToGrow(id)));
+        };
+        let partition = &wish.shape.partition;
+        let own_claim = || self.claims(cluster, partition).map(|(_, it)| it).find(|it| it.attempt == attempt.id);
+        let claimed = || {
+            let claim = own_claim()?;
+            Some(Wait::Claimed { node: cluster.node(claim.node)?.spec.name.clone(), is_forced: claim.is_forced })
+        };
+        let bar = || Books::new(cluster, partition).bar(leaf, user, &wish.shape.size, wish.ask.is_none());
+        match () {
+            () if cluster.facts().nodes.is_empty() => Some(Wait::NoNodes),
+            () if wish.ask.is_some() && attempt.outbox.room_for_grants() == 0 => Some(Wait::UnreadEvents),
+            () if own_claim().is_some_and(|it| it.is_forced) => claimed(),
+            () => (cluster.index().supplies.contains_key(partition).then(bar).flatten())
+                .or_else(claimed)
+                .or_else(|| Some(self.survey(cluster, wish, conditions))),
         }
-        if rejected.is_empty() { Wait::NoNodes } else { Wait::NoNodeFits { size: shape.size.clone(), rejected } }
+    }
+
+    fn survey(&self, cluster: &Cluster, wish: Wish<'_>, conditions: Conditions<'_>) -> Wait {
+        let (Wish { application, shape, ask }, scheduling) = (wish, &cluster.queues().scheduling);
+        let leeway =
+            if ask.is_none() { Leeway::of(cluster, application, shape, &BTreeMap::new()) } else { Leeway::Anywhere };
+        if matches!(leeway, Leeway::Nowhere) {
+            return Wait::NoRoomForTasks;
+        }
+        let mut kept: BTreeMap<NodeId, Resources> = BTreeMap::new();
+        for (other, claim) in self.claims(cluster, &shape.partition) {
+            let room = kept.entry(claim.node).or_default();
+            *room = room.plus(&other.shape.size);
+        }
+        let count = cluster.index().supplies.get(&shape.partition).map_or(0, |supply| supply.nodes);
+        let (size, mut rejected, mut nearest) = (&shape.size, BTreeMap::new(), None);
+        for (id, node) in (0..).map(NodeId).zip(&cluster.facts().nodes) {
+            let (spec, free) = (&node.spec, &cluster.index().loads[id.index()].free);
+            let level = ask.map_or(Some(Locality::Any), |(_, group)| group.level_for(spec));
+            let is_delayed =
+                |level| ask.is_some_and(|it| !delay_left(scheduling, count, it.1, level, conditions.now).is_zero());
+            let (miss, lacks_only_room) = match () {
+                () if spec.partition != shape.partition => (("label", "with another label"), false),
+                () if !application.can_run_on(spec) => (("stock", "only for Hadoop's applications"), false),
+                () if node.state == NodeState::Lost => (("lost", "lost"), false),
+                () if conditions.silent.contains(&id) => (("silent", "silent"), false),
+                () if application.attempt.blacklist.contains(&spec.name) => (("blacklisted", "blacklisted"), false),
+                () if !leeway.allows(id) => (("spared", "kept free for its tasks"), false),
+                () if level.is_none() => (("locality", "not asked for"), false),
+                () if !size.fits_in(&scheduling.usable(&spec.capacity)) => (("too_small", "too small"), false),
+                () if free.memory_mb < size.memory_mb => (("memory", "short of memory"), true),
+                () if free.vcores < size.vcores => (("vcores", "short of vcores"), true),
+                () if !size.fits_in(free) => (("named", "short of a named resource"), true),
+                () if kept.get(&id).is_some_and(|it| !size.fits_in(&free.less(it))) => {
+                    (("reserved", "reserved for another"), true)
+                }
+                () if level.is_some_and(is_delayed) => (("delay", "passed over while it waits for a nearer one"), true),
+                () => return Wait::Turn,
+            };
+            *rejected.entry(miss).or_default() += 1;
+            let candidate = lacks_only_room.then(|| (size.less(free), id));
+            nearest = nearest.into_iter().chain(candidate).min();
+        }
+        let nearest = nearest.and_then(|(_, id)| {
+            let spec = &cluster.node(id)?.spec;
+            Some((spec.name.clone(), spec.capacity.less(&cluster.index().loads[id.index()].used)))
+        });
+        Wait::NoNodeFits { size: size.clone(), rejected, nearest }
     }
 }

@@ -1,189 +1,204 @@
-//! Finds nodes for one application at a time: by priority, then on the nodes that it names, in its racks, anywhere.
+//! Finds nodes for one application, a container at a time: by priority, and then on the nodes that it names, in its
+//! racks, anywhere.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::iter::Peekable;
 use std::time::Duration;
 
-use hawser_model::{ContainerId, Locality, NodeId, QueueSpec, Rack, Resources, Shape, UnixMs};
-use hawser_state::command::{Grow, Place, Spot};
-use hawser_state::{Application, Cluster, Container, Group};
+use hawser_model::{Locality, NodeId, NodeName, QueueId, Rack, Resources, Scheduling, UnixMs};
+use hawser_state::command::Spot;
+use hawser_state::{Application, Group, Row};
 
-use crate::limits::Leeway;
-use crate::scratch::{Reach, Scratch};
-use crate::{Conditions, GRANTS_PER_PLAN, Plan};
+use crate::claims::Wish;
+use crate::leeway::Leeway;
+use crate::planner::Planner;
 
-pub(crate) struct Planner<'a> {
-    cluster: &'a Cluster,
+/// How much longer a group must wait before it may be placed at `locality`, among this many nodes.
+pub(crate) fn delay_left(
+    scheduling: &Scheduling,
+    nodes: u32,
+    group: &Group,
+    locality: Locality,
     now: UnixMs,
-    scratch: Scratch<'a>,
-    /// Shapes that a whole search found no room for. Room only shrinks during a plan. Each says whether
-    /// the search took in stock NodeManagers.
-    exhausted: BTreeSet<(&'a Shape, bool)>,
-    /// The masters that this plan has put on each node.
-    masters: BTreeMap<NodeId, Resources>,
-    grants_left: usize,
-    plan: Plan,
+) -> Duration {
+    let for_nodes = (locality > Locality::Node && !group.nodes.is_empty()).then_some(scheduling.node_delay);
+    let for_racks = (locality > Locality::Rack && !group.racks.is_empty()).then_some(scheduling.rack_delay);
+    let delay: Duration = for_nodes.into_iter().chain(for_racks).map(|delay| delay.among(nodes)).sum();
+    delay.saturating_sub(now.since(group.since))
 }
 
-/// How much longer a group must wait before it may be placed at `locality`.
-pub(crate) fn delay_left(queue: &QueueSpec, group: &Group, locality: Locality, now: UnixMs) -> Duration {
-    let narrower_levels = match locality {
-        Locality::Node => 0,
-        Locality::Rack => u32::from(!group.nodes.is_empty()),
-        Locality::Any => u32::from(!group.nodes.is_empty()) + u32::from(!group.racks.is_empty()),
-    };
-    // After the clock is set back the wait is unknown, and is taken to be over.
-    let waited = now.0.checked_sub(group.since.0).map_or(Duration::MAX, Duration::from_millis);
-    queue.locality_delay.saturating_mul(narrower_levels).saturating_sub(waited)
+/// One application's part in a plan. Room only shrinks during a plan, so it never goes back to what it has passed.
+pub(crate) struct Asker<'a> {
+    application: &'a Application,
+    leaf: QueueId,
+    search: Option<Search<'a>>,
+    /// Sorted.
+    blacklist: Vec<NodeId>,
+    room_in_outbox: usize,
+    /// In this partition.
+    pub pending: u64,
+    pub used: Resources,
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(cluster: &'a Cluster, conditions: Conditions<'_>) -> Self {
-        let mut scratch = Scratch::new(cluster.index());
-        conditions.silent.iter().for_each(|&node| drop(scratch.hide(node)));
-        let (exhausted, masters, plan) = Default::default();
-        Self { cluster, now: conditions.now, scratch, exhausted, masters, grants_left: GRANTS_PER_PLAN, plan }
-    }
+type Rows<'a, K, V> = Option<Peekable<Box<dyn Iterator<Item = (&'a K, &'a V)> + 'a>>>;
 
-    pub fn finish(self) -> Plan {
-        self.plan
-    }
+/// For one wish.
+struct Search<'a> {
+    wish: Wish<'a>,
+    left: u32,
+    nodes: Rows<'a, NodeName, u32>,
+    racks: Rows<'a, Rack, Row>,
+    /// For the row that is next.
+    placed_for_row: u32,
+    placed_in: BTreeMap<&'a Rack, u32>,
+    is_delayed: bool,
+    place: Option<usize>,
+}
 
-    fn reach(&self, shape: &Shape, rack: Option<&Rack>, is_hadoop: bool) -> Reach {
-        let find = |stock| self.cluster.index().pools.find(&shape.partition, rack, stock);
-        [find(false), is_hadoop.then(|| find(true)).flatten()]
-    }
-
-    /// False only if nothing of this shape can be placed in the rest of the plan.
-    pub fn may_place(&self, shape: &Shape, is_hadoop: bool) -> bool {
-        self.grants_left > 0
-            && !self.exhausted.contains(&(shape, is_hadoop))
-            && self.reach(shape, None, is_hadoop).into_iter().flatten().any(|it| self.scratch.may_hold(it, &shape.size))
-    }
-
-    pub fn grow(&mut self, container: ContainerId) {
-        let Some(Container { grant, wanted_size: Some(size), .. }) = self.cluster.container(container) else { return };
-        let more = size.less(&grant.key.shape.size);
-        if self.grants_left > 0 && more.fits_in(self.scratch.free(grant.node)) {
-            self.scratch.take(grant.node, &more);
-            self.grants_left -= 1;
-            self.plan.growths.push(Grow { container });
+impl<'a> Asker<'a> {
+    pub fn new(planner: &Planner<'a, '_>, application: &'a Application, leaf: QueueId, used: Resources) -> Self {
+        let (attempt, partition, index) = (&application.attempt, planner.partition, planner.cluster.index());
+        let mut blacklist = Vec::new();
+        if !attempt.blacklist.is_empty() {
+            blacklist.extend(attempt.blacklist.iter().filter_map(|name| index.node_ids.get(name).copied()));
+            blacklist.sort();
         }
+        let asked = attempt.asks.shapes().filter(|(shape, _)| shape.partition == *partition).map(|(_, count)| count);
+        Self {
+            application,
+            leaf,
+            search: Search::from_wish(Wish::first_of(application), planner),
+            blacklist,
+            room_in_outbox: if application.waiting_master().is_some() { 1 } else { attempt.outbox.room_for_grants() },
+            pending: asked.sum::<u64>().max(1),
+            used,
+        }
+    }
+
+    /// False if it can get no more in this plan.
+    pub fn grant_one(&mut self, planner: &mut Planner<'a, '_>) -> bool {
+        let (application, leaf, is_hadoop) = (self.application, self.leaf, self.application.submission.is_hadoop);
+        while let Some(search) = self.search.as_mut().filter(|_| self.room_in_outbox > 0) {
+            let (wish, size) = (search.wish, &search.wish.shape.size);
+            let is_allowed = search.left > 0
+                && planner.books.capped_by(leaf, size).is_none()
+                && (wish.ask.is_some() || planner.books.master_bar(leaf, &application.user, size).is_none());
+            if is_allowed {
+                if let Some(spot) = search.next(planner, &self.blacklist) {
+                    planner.grant(wish, leaf, spot, &mut search.place);
+                    (search.left, self.room_in_outbox) = (search.left - 1, self.room_in_outbox - 1);
+                    (self.pending, self.used) = (self.pending.saturating_sub(1), self.used.plus(size));
+                    return true;
+                }
+                if !search.is_delayed {
+                    planner.reserve(wish);
+                }
+            }
+            let is_worth_it = |_: &Wish<'_>| {
+                application.attempt.asks.shapes().any(|(shape, _)| planner.may_serve(leaf, &shape.size, is_hadoop))
+            };
+            self.search = Search::from_wish(wish.next().filter(is_worth_it), planner);
+        }
+        false
+    }
+}
+
+impl<'a> Search<'a> {
+    /// For the first wish from this one on that is for the plan's partition.
+    fn from_wish(mut next: Option<Wish<'a>>, planner: &Planner<'a, '_>) -> Option<Self> {
+        fn rows<'a, K, V>(rows: impl Iterator<Item = (&'a K, &'a V)> + 'a) -> Rows<'a, K, V> {
+            Some(Iterator::peekable(Box::new(rows)))
+        }
+        while next?.shape.partition != *planner.partition {
+            next = next?.next();
+        }
+        let (wish, group) = (next?, next?.ask.map(|(_, group)| group));
+        Some(Self {
+            wish,
+            left: planner.left(wish),
+            nodes: group.filter(|it| !it.nodes.is_empty()).and_then(|it| rows(it.nodes.iter())),
+            racks: group.filter(|it| !it.racks.is_empty()).and_then(|it| rows(it.racks.iter())),
+            placed_for_row: 0,
+            placed_in: BTreeMap::new(),
+            is_delayed: false,
+            place: None,
+        })
+    }
+
+    fn next(&mut self, planner: &mut Planner<'a, '_>, blacklist: &[NodeId]) -> Option<Spot> {
+        let (Wish { application, shape, ask }, cluster) = (self.wish, planner.cluster);
+        let (size, is_hadoop) = (&shape.size, application.submission.is_hadoop);
+        if !planner.may_place(size, is_hadoop) {
+            return None;
+        }
+        let Some((_, group)) = ask else { return self.for_master(planner) };
+        let is_welcome = |node: NodeId| blacklist.binary_search(&node).is_err();
+        while let Some(rows) = &mut self.nodes
+            && let Some(&(name, &count)) = rows.peek()
+        {
+            if let Some((id, node)) = cluster.node_named(name).filter(|_| self.placed_for_row < count)
+                && size.fits_in(planner.nodes.free(id))
+                && node.spec.partition == shape.partition
+                && application.can_run_on(&node.spec)
+                && is_welcome(id)
+            {
+                self.placed_for_row += 1;
+                *self.placed_in.entry(&node.spec.rack).or_default() += 1;
+                return Some(Spot { node: id, locality: Locality::Node });
+            }
+            self.placed_for_row = 0;
+            rows.next();
+        }
+        while let Some(rows) = &mut self.racks
+            && let Some(&(rack, row)) = rows.peek()
+        {
+            let placed = self.placed_in.entry(rack).or_default();
+            if row.relax_locality && *placed < row.count {
+                self.is_delayed = is_delayed(planner, group, Locality::Rack);
+                let reach = planner.nodes.reach(Some(rack), is_hadoop);
+                if self.is_delayed {
+                    return None;
+                } else if let Some(node) = planner.nodes.find(reach, size, is_welcome) {
+                    *placed += 1;
+                    return Some(Spot { node, locality: Locality::Rack });
+                }
+            }
+            rows.next();
+        }
+        self.is_delayed = group.total.relax_locality && is_delayed(planner, group, Locality::Any);
+        if self.is_delayed || !group.total.relax_locality {
+            return None;
+        }
+        let node = planner.nodes.find(planner.nodes.reach(None, is_hadoop), size, is_welcome);
+        planner.exhausted.extend((node.is_none() && blacklist.is_empty()).then_some((size, is_hadoop)));
+        Some(Spot { node: node?, locality: Locality::Any })
     }
 
     /// A master goes back to the node on which the last one failed only if no other has room.
-    pub fn place_master(&mut self, application: &Application, shape: &'a Shape) -> bool {
-        let is_hadoop = application.submission.is_hadoop;
-        let pools = self.reach(shape, None, is_hadoop);
-        let spared = match Leeway::of(self.cluster, application, shape, &self.masters) {
-            Leeway::Anywhere => None,
-            Leeway::AnywhereBut(node) => Some(node),
-            Leeway::Nowhere => return false,
-        };
-        let mut find_without = |nodes: &[Option<NodeId>]| {
-            let hidden: Vec<_> = nodes.iter().flatten().map(|&node| self.scratch.hide(node)).collect();
-            let found = self.scratch.find(pools, &shape.size);
-            hidden.into_iter().rev().for_each(|hidden| self.scratch.reveal(hidden));
-            found
-        };
-        let Some(node) = find_without(&[spared, application.attempt.avoid]).or_else(|| find_without(&[spared])) else {
-            self.exhausted.extend(spared.is_none().then_some((shape, is_hadoop)));
-            return false;
-        };
-        self.masters.entry(node).and_modify(|all| *all = all.plus(&shape.size)).or_insert_with(|| shape.size.clone());
-        self.scratch.take(node, &shape.size);
-        self.grants_left -= 1;
-        let spots = vec![Spot { node, locality: Locality::Any }];
-        self.plan.places.push(Place { attempt: application.attempt.id, key: None, spots });
-        true
+    fn for_master(&self, planner: &mut Planner<'a, '_>) -> Option<Spot> {
+        let Wish { application, shape, .. } = self.wish;
+        let (is_hadoop, leeway) = (application.submission.is_hadoop, planner.leeway(self.wish));
+        if matches!(leeway, Leeway::Nowhere) {
+            return None;
+        }
+        let reach = planner.nodes.reach(None, is_hadoop);
+        let find_but = |avoided| planner.nodes.find(reach, &shape.size, |it| leeway.allows(it) && Some(it) != avoided);
+        let node = find_but(application.attempt.avoid).or_else(|| find_but(None));
+        planner
+            .exhausted
+            .extend((node.is_none() && matches!(leeway, Leeway::Anywhere)).then_some((&shape.size, is_hadoop)));
+        Some(Spot { node: node?, locality: Locality::Any })
     }
+}
 
-    pub fn place_asks(&mut self, application: &'a Application, queue: &QueueSpec) {
-        let (attempt, cluster, is_hadoop) = (&application.attempt, self.cluster, application.submission.is_hadoop);
-        let blacklisted = attempt.blacklist.iter().filter_map(|name| cluster.index().node_ids.get(name));
-        let hidden: Vec<_> = blacklisted.map(|&node| self.scratch.hide(node)).collect();
-        let mut room_in_outbox = attempt.outbox.room_for_grants();
-        for (key, group) in attempt.asks.groups() {
-            if !self.may_place(&key.shape, is_hadoop) {
-                match attempt.asks.shapes().any(|shape| self.may_place(shape, is_hadoop)) {
-                    true => continue,
-                    false => break,
-                }
-            }
-            let wanted = (group.total.count as usize).min(room_in_outbox).min(self.grants_left);
-            let spots = self.place_group(application, queue, &key.shape, group, wanted, hidden.is_empty());
-            room_in_outbox -= spots.len();
-            self.grants_left -= spots.len();
-            if !spots.is_empty() {
-                self.plan.places.push(Place { attempt: attempt.id, key: Some(key.clone()), spots });
-            }
-        }
-        hidden.into_iter().rev().for_each(|hidden| self.scratch.reveal(hidden));
+fn is_delayed(planner: &mut Planner<'_, '_>, group: &Group, locality: Locality) -> bool {
+    if group.nodes.is_empty() && group.racks.is_empty() {
+        return false;
     }
-
-    fn place_group(
-        &mut self,
-        application: &Application,
-        queue: &QueueSpec,
-        shape: &'a Shape,
-        group: &Group,
-        wanted: usize,
-        sees_all: bool,
-    ) -> Vec<Spot> {
-        let (mut spots, is_hadoop) = (Vec::new(), application.submission.is_hadoop);
-        let mut placed_in: BTreeMap<&Rack, usize> = BTreeMap::new();
-        for (name, &count) in &group.nodes {
-            if spots.len() == wanted {
-                return spots;
-            }
-            let Some((id, node)) = self.cluster.node_named(name) else { continue };
-            if node.spec.partition == shape.partition && application.can_run_on(&node.spec) {
-                let count = (count as usize).min(wanted - spots.len());
-                let has_room = |scratch: &Scratch<'_>| shape.size.fits_in(scratch.free(id)).then_some(id);
-                *placed_in.entry(&node.spec.rack).or_default() +=
-                    self.fill(&mut spots, shape, Locality::Node, count, has_room);
-            }
-        }
-        let mut racks = group.racks.iter().filter(|(_, row)| row.relax_locality).peekable();
-        if spots.len() < wanted && racks.peek().is_some() && self.has_waited(queue, group, Locality::Rack) {
-            for (rack, row) in racks {
-                let pools = self.reach(shape, Some(rack), is_hadoop);
-                let left = (row.count as usize).saturating_sub(placed_in.get(rack).copied().unwrap_or(0));
-                let count = left.min(wanted - spots.len());
-                self.fill(&mut spots, shape, Locality::Rack, count, |scratch| scratch.find(pools, &shape.size));
-            }
-        }
-        if spots.len() < wanted && group.total.relax_locality && self.has_waited(queue, group, Locality::Any) {
-            let (pools, count) = (self.reach(shape, None, is_hadoop), wanted - spots.len());
-            let placed = self.fill(&mut spots, shape, Locality::Any, count, |scratch| scratch.find(pools, &shape.size));
-            if placed < count && sees_all {
-                self.exhausted.insert((shape, is_hadoop));
-            }
-        }
-        spots
+    let left =
+        delay_left(&planner.books.queues.scheduling, planner.node_count, group, locality, planner.conditions.now);
+    if !left.is_zero() {
+        planner.again_in(left);
     }
-
-    /// Places up to `count` containers on the nodes that `next` gives. Returns how many it placed.
-    fn fill(
-        &mut self,
-        spots: &mut Vec<Spot>,
-        shape: &Shape,
-        locality: Locality,
-        count: usize,
-        next: impl Fn(&Scratch<'_>) -> Option<NodeId>,
-    ) -> usize {
-        for placed in 0..count {
-            let Some(node) = next(&self.scratch) else { return placed };
-            self.scratch.take(node, &shape.size);
-            spots.push(Spot { node, locality });
-        }
-        count
-    }
-
-    fn has_waited(&mut self, queue: &QueueSpec, group: &Group, locality: Locality) -> bool {
-        let left = delay_left(queue, group, locality, self.now);
-        if !left.is_zero() {
-            self.plan.again_in = Some(self.plan.again_in.map_or(left, |sooner| sooner.min(left)));
-        }
-        left.is_zero()
-    }
+    !left.is_zero()
 }

@@ -34,6 +34,8 @@ pub struct Application {
     /// Every node on which it has had a container.
     pub nodes: OrdSet<NodeId>,
     pub priority: i32,
+    /// Until then a limit on running applications holds it back, and it gets no container.
+    pub is_admitted: bool,
     pub deadline: Option<UnixMs>,
     /// The application that submitted it.
     pub parent: Option<ApplicationId>,
@@ -85,6 +87,8 @@ pub struct Container {
     pub phase: Phase,
     /// A larger size, for which it waits.
     pub wanted_size: Option<Box<Resources>>,
+    /// When its master was told that it is about to be preempted.
+    pub warned_at: Option<UnixMs>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +112,7 @@ pub enum StopReason {
     NeverLaunched,
     AttemptFailed,
     ApplicationEnded,
+    Preempted,
 }
 
 impl StopReason {
@@ -124,6 +129,7 @@ impl StopReason {
             _ if seen.code != ExitCode::KILLED_BY_SERVER => seen,
             Self::NeverLaunched => Exit::new(ExitCode::ABORTED, "withdrawn before it was launched"),
             Self::AttemptFailed => Exit::new(ExitCode::KILLED_BY_SERVER, "stopped because its attempt failed"),
+            Self::Preempted => Exit::new(ExitCode::PREEMPTED, "preempted, to make room for work that is owed it"),
             Self::ApplicationEnded => Exit::new(ExitCode::APPLICATION_ENDED, "stopped because its application ended"),
         }
     }

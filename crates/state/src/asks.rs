@@ -1,6 +1,7 @@
 //! The table of what an attempt still wants.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use hawser_model::{Ask, AskKey, Locality, NodeName, NodeSpec, Place, Rack, Shape, UnixMs};
@@ -36,6 +37,11 @@ impl Group {
         }
     }
 
+    /// The narrowest row that allows `node`.
+    pub fn level_for(&self, node: &NodeSpec) -> Option<Locality> {
+        [Locality::Node, Locality::Rack, Locality::Any].into_iter().find(|&level| self.allows(node, level))
+    }
+
     /// As in YARN, a grant counts against the row that it was made for, and each wider one.
     fn count_grant(&mut self, node: &NodeSpec, locality: Locality) {
         if locality == Locality::Node {
@@ -62,8 +68,8 @@ impl Group {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Asks {
     groups: OrdMap<Arc<AskKey>, Group>,
-    /// How many groups have each shape.
-    shapes: BTreeMap<Shape, u32>,
+    /// How many containers of each shape are wanted.
+    shapes: BTreeMap<Shape, u64>,
     rows: usize,
     pending: u64,
 }
@@ -74,8 +80,22 @@ impl Asks {
         self.groups.iter()
     }
 
-    pub fn shapes(&self) -> impl Iterator<Item = &Shape> {
-        self.shapes.keys()
+    /// The one that is served after that of `key`, or first.
+    pub fn group_after(&self, key: Option<&AskKey>) -> Option<(&Arc<AskKey>, &Group)> {
+        match key {
+            None => self.groups.get_min().map(|(key, group)| (key, group)),
+            Some(_) if self.groups.len() == 1 => None,
+            Some(key) => self.groups.range::<_, AskKey>((Bound::Excluded(key), Bound::Unbounded)).next(),
+        }
+    }
+
+    pub fn group(&self, key: &AskKey) -> Option<(&Arc<AskKey>, &Group)> {
+        self.groups.get_key_value(key)
+    }
+
+    /// With how many containers of each are wanted.
+    pub fn shapes(&self) -> impl Iterator<Item = (&Shape, u64)> {
+        self.shapes.iter().map(|(shape, &count)| (shape, count))
     }
 
     pub fn rows(&self) -> usize {
@@ -120,21 +140,25 @@ impl Asks {
         self.rows -= group.rows();
         group.count_grant(node, locality);
         self.rows += group.rows();
-        self.pending -= 1;
         if group.total.count == 0 {
             self.take(key);
         }
+        self.want_fewer(&key.shape, 1);
         true
+    }
+
+    fn want_fewer(&mut self, shape: &Shape, count: u32) {
+        self.pending -= u64::from(count);
+        match self.shapes.get_mut(shape) {
+            Some(wanted) if *wanted > count.into() => *wanted -= u64::from(count),
+            _ => drop(self.shapes.remove(shape)),
+        }
     }
 
     fn take(&mut self, key: &AskKey) -> Option<Group> {
         let group = self.groups.remove(key)?;
         self.rows -= group.rows();
-        self.pending -= u64::from(group.total.count);
-        match self.shapes.get_mut(&key.shape) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(self.shapes.remove(&key.shape)),
-        }
+        self.want_fewer(&key.shape, group.total.count);
         Some(group)
     }
 
@@ -142,7 +166,7 @@ impl Asks {
         if group.total.count > 0 {
             self.rows += group.rows();
             self.pending += u64::from(group.total.count);
-            *self.shapes.entry(key.shape.clone()).or_default() += 1;
+            *self.shapes.entry(key.shape.clone()).or_default() += u64::from(group.total.count);
             self.groups.insert(key, group);
         }
     }

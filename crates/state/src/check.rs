@@ -6,7 +6,7 @@ use std::fmt;
 use hawser_model::{NodeState, Resources};
 
 use crate::index::Index;
-use crate::{Application, Asks, Cluster, Event, Leftover, Phase, Stage};
+use crate::{Application, Asks, Cluster, Event, Leftover, Phase, Stage, StopReason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
@@ -41,7 +41,8 @@ impl Cluster {
         findings.expect(recounted.archived.len() == self.facts.archive.len(), "the archive", "ids are unique");
         for (node, load) in self.facts.nodes.iter().zip(&recounted.loads) {
             let name = &node.spec.name;
-            findings.expect(node.shrunk || load.used.fits_in(&node.spec.capacity), name, "no node is overcommitted");
+            let usable = self.queues().scheduling.usable(&node.spec.capacity);
+            findings.expect(node.shrunk || load.used.fits_in(&usable), name, "no node is overcommitted");
             findings.expect(
                 node.state == NodeState::Running || load.containers.is_empty(),
                 name,
@@ -77,7 +78,16 @@ impl Cluster {
 
     fn check_application(&self, application: &Application, findings: &mut Findings) {
         let (id, attempt) = (application.id, &application.attempt);
-        findings.expect(self.queue(&application.queue).is_ok(), id, "its queue exists");
+        findings.expect(
+            !self.queues().spec(self.queue_of(application)).is_parent,
+            id,
+            "its queue exists, and is a leaf",
+        );
+        findings.expect(
+            application.is_admitted || application.containers.is_empty(),
+            id,
+            "what is held back has nothing",
+        );
         let used =
             application.containers.values().fold(Resources::default(), |sum, it| sum.plus(&it.grant.key.shape.size));
         findings.expect(used == application.used, id, "its use is the sum of its containers");
@@ -107,6 +117,8 @@ impl Cluster {
             let may_run = Some(container) == attempt.master || (application.ending.is_none() && !container.is_master());
             let is_stopping = matches!(held.phase, Phase::Stopping { .. });
             findings.expect(may_run || is_stopping, container, "whatever has no more use is stopping");
+            let is_preempted = matches!(held.phase, Phase::Stopping { reason: StopReason::Preempted, .. });
+            findings.expect(!is_preempted || held.warned_at.is_some(), container, "a warning comes before preemption");
             let may_grow =
                 held.wanted_size.as_ref().is_none_or(|size| !is_stopping && held.grant.key.shape.size.fits_in(size));
             findings.expect(may_grow, container, "only a container in use waits to grow, and to no less than it has");
@@ -129,6 +141,7 @@ impl Cluster {
                 | Event::Resized { .. }
                 | Event::ResizeRefused(_)
                 | Event::Amended
+                | Event::Warned(_)
                 | Event::TokenRenewed => {}
             }
         }

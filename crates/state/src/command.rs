@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hawser_model::{
     ApplicationId, AskKey, AttemptId, Change, ContainerId, Cursor, Exit, FinalStatus, GrantSerial, Incarnation,
-    Locality, MasterEndpoint, NodeId, NodeSpec, QueuePath, Resize, Submission, UnixMs, User,
+    Locality, MasterEndpoint, NodeId, NodeSpec, QueuePath, QueueTree, Resize, Submission, UnixMs, User,
 };
 
 macro_rules! commands {
@@ -33,14 +33,19 @@ macro_rules! commands {
 commands! {
     /// Gives out an application id, for a later [`Submit`].
     Reserve { user: User }
-    /// `parent` is the application that submits it, if one does.
-    Submit { user: User, submission: Arc<Submission>, parent: Option<ApplicationId> }
+    /// `queue` is the whole path that the leader chose. `parent` is the application that submits it, if one does.
+    Submit { user: User, submission: Arc<Submission>, queue: QueuePath, parent: Option<ApplicationId> }
     Adjust { application: ApplicationId, adjustment: Adjustment }
     /// Gives up an attempt on a person's word.
     FailAttempt { attempt: AttemptId, cause: String }
     Kill { application: ApplicationId, diagnostics: String }
     /// Drops the oldest finished applications.
     TrimHistory { keep: u32 }
+
+    /// Does nothing unless the queues' version is still `replaces`.
+    SetQueues { queues: Arc<QueueTree>, replaces: u64 }
+    /// Removes the created queues that hold nothing.
+    PruneQueues {}
 
     Register { attempt: AttemptId, endpoint: MasterEndpoint }
     /// A master's change, made when it had read up to `cursor`.
@@ -59,6 +64,12 @@ commands! {
     Place { attempt: AttemptId, key: Option<Arc<AskKey>>, spots: Vec<Spot> }
     /// Part of a plan. Gives a container the larger size that it waits for.
     Grow { container: ContainerId }
+    /// Part of a plan. Lets an application that a limit has held back have containers.
+    Admit { application: ApplicationId }
+    /// Part of a plan. Tells masters that these are about to be preempted, and that those no longer are.
+    Warn { doomed: Vec<ContainerId>, reprieved: Vec<ContainerId> }
+    /// Part of a plan. Stops those of them whose masters have been warned.
+    Preempt { containers: Vec<ContainerId> }
     /// Withdraws the grants below `before` that have not been launched.
     ExpireGrants { before: GrantSerial }
 

@@ -16,6 +16,10 @@ use crate::Application;
 pub struct Facts {
     pub identity: Identity,
     pub queues: Arc<QueueTree>,
+    /// As they were before the last change that a person made.
+    pub former_queues: Option<Arc<QueueTree>>,
+    /// Counts those changes.
+    pub queues_version: u64,
     pub next_application: u32,
     pub next_serial: GrantSerial,
     /// Ids given out and not yet submitted, with who may submit them.
@@ -34,6 +38,8 @@ impl Facts {
         Self {
             identity,
             queues: Arc::new(queues),
+            former_queues: None,
+            queues_version: 0,
             next_application: 1,
             next_serial: GrantSerial(1),
             reserved: OrdMap::new(),
@@ -81,7 +87,7 @@ pub struct Node {
     pub store: u64,
     pub incarnation: Incarnation,
     pub state: NodeState,
-    /// It came back with less capacity than it had in use. Only then may use exceed capacity.
+    /// It came back with less capacity than it had in use, or vcores began to count. Only then may use exceed capacity.
     pub shrunk: bool,
 }
 

@@ -14,9 +14,11 @@ mod outbox;
 mod refusal;
 mod report;
 
+use std::borrow::Cow;
+
 use hawser_model::{
     ApplicationId, ApplicationReport, AttemptId, AttemptReport, ContainerId, ContainerReport, Grant, GrantSerial,
-    NodeId, NodeName, QueuePath, QueueSpec, Signal,
+    NodeId, NodeName, Partition, QueueId, QueueTree, Resources, Share, Signal,
 };
 
 pub use application::{Application, Container, Ending, Phase, StopReason};
@@ -111,11 +113,20 @@ impl Cluster {
         Some((id, self.node(id)?))
     }
 
-    pub fn queue(&self, path: &QueuePath) -> Result<&QueueSpec, Refusal> {
-        self.facts.queues.find(path).ok_or_else(|| Refusal::UnknownQueue {
-            asked: path.clone(),
-            known: self.facts.queues.leaves.iter().map(|leaf| leaf.path.as_str()).collect::<Vec<_>>().join(", "),
-        })
+    pub fn queues(&self) -> &QueueTree {
+        &self.facts.queues
+    }
+
+    pub fn queue_of(&self, application: &Application) -> QueueId {
+        self.facts.queues.id(&application.queue).unwrap_or(QueueId::ROOT)
+    }
+
+    /// What each queue is given of a partition's running nodes, by [`QueueId`].
+    pub fn shares(&self, partition: &Option<Partition>) -> Cow<'_, [Share]> {
+        match self.index.supplies.get(partition) {
+            Some(supply) => supply.shares(self.queues(), partition).into(),
+            None => self.queues().divide(partition, &Resources::default()).into(),
+        }
     }
 
     /// An application that has not ended.
@@ -142,6 +153,13 @@ impl Cluster {
             .into_iter()
             .flat_map(|load| &load.containers)
             .filter_map(|&id| self.container(id))
+    }
+
+    /// Its containers that are about to be preempted.
+    pub fn warned_of(&self, application: ApplicationId) -> impl Iterator<Item = &Container> {
+        let first = ContainerId { attempt: AttemptId { application, number: 0 }, number: 0 };
+        let own = self.index.warned.range(first..).take_while(move |id| id.application() == application);
+        own.filter_map(|&id| self.container(id)).filter(|it| !matches!(it.phase, Phase::Stopping { .. }))
     }
 
     /// The orders that a node has yet to confirm.

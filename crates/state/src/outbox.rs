@@ -1,6 +1,6 @@
 //! The numbered events that a master has yet to read.
 
-use hawser_model::{Completion, Cursor, Grant, NodeId, NodeState, Resize};
+use hawser_model::{Completion, ContainerId, Cursor, Grant, NodeId, NodeState, Resize};
 use imbl::Vector;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub enum Event {
     /// Says nothing, and only moves the cursor past a change: Hadoop's masters have no other way to order theirs.
     Amended,
     TokenRenewed,
+    Warned(ContainerId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,18 +1,24 @@
 //! Why a command was turned down.
 
-use hawser_model::{ApplicationId, AttemptId, ContainerId, Cursor, Invalid, Partition, QueuePath, Resources};
+use hawser_model::{ApplicationId, AttemptId, ContainerId, Cursor, Invalid, Partition, QueuePath, Quota, Resources};
 
 /// A refused command changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    #[error("there is no queue {asked}; the queues are: {known}")]
-    UnknownQueue { asked: QueuePath, known: String },
-    #[error("queue {queue} already holds its limit of {limit} applications; submit again when some have ended")]
-    QueueFull { queue: QueuePath, limit: u32 },
+    /// The queues, as they are now, do not allow it.
+    #[error(transparent)]
+    Queue(Invalid),
+    /// `holder` is a queue, a user in one, or the cluster.
+    #[error("{holder} already holds its limit of {limit} applications; submit again when some have ended")]
+    QueueFull { holder: String, limit: u32 },
+    #[error("someone else has changed the queues meanwhile; look at them, and try again")]
+    QueuesChanged,
+    #[error("queue {queue} may not use the nodes with the label {label}")]
+    ForeignLabel { queue: QueuePath, label: Partition },
     #[error("queue {queue} allows a container of {max}, not {asked}; ask for less or raise that limit")]
-    ContainerTooLarge { queue: QueuePath, asked: Resources, max: Resources },
+    ContainerTooLarge { queue: QueuePath, asked: Resources, max: Quota },
     #[error("no node could ever fit {asked}: the most that any has is {largest}; ask for less or add a larger node")]
     NoNodeFits { asked: Resources, largest: Resources },
     #[error(

@@ -1,11 +1,9 @@
 //! The state as people are shown it.
 
-use std::collections::BTreeMap;
-
 use hawser_model::limits::{EXIT_DIAGNOSTICS_BYTES, keep_end};
 use hawser_model::{
     ApplicationReport, ApplicationState, AskKey, AttemptReport, AttemptState, ContainerId, ContainerReport,
-    ContainerState, FinalStatus, NodeId, NodeName, NodeReport, NodeState, QueueReport,
+    ContainerState, FinalStatus, NodeId, NodeName, NodeReport, NodeState, Partition, QueueReport,
 };
 
 use crate::{Application, Attempt, Cluster, Phase, Record, Stage};
@@ -123,26 +121,34 @@ impl Cluster {
         fitting.peek().is_some() && fitting.all(|node| attempt.blacklist.contains(&node.name))
     }
 
-    /// In order of path. It visits every live application.
-    pub fn queue_reports(&self) -> Vec<QueueReport> {
-        let mut reports = BTreeMap::from_iter(self.facts.queues.leaves.iter().map(|leaf| {
-            let endings = self.facts.endings.get(&leaf.path).copied().unwrap_or_default();
-            (&leaf.path, QueueReport { path: leaf.path.clone(), endings, ..QueueReport::default() })
+    /// By [`hawser_model::QueueId`], and without what is reserved. It visits every live application.
+    pub fn queue_reports(&self, partition: &Option<Partition>) -> Vec<QueueReport> {
+        let (queues, shares, load) = (self.queues(), self.shares(partition), self.index.demand.partition(partition));
+        let mut reports = Vec::from_iter(queues.iter().map(|(id, spec)| QueueReport {
+            path: spec.path.clone(),
+            guarantee: shares[id.index()].guarantee.clone(),
+            maximum: shares[id.index()].maximum.clone(),
+            used: load.queue(id).used.clone(),
+            pending: load.queue(id).pending.clone(),
+            ..QueueReport::default()
         }));
-        for application in self.facts.applications.values() {
-            let Some(report) = reports.get_mut(&application.queue) else { continue };
-            report.accepted_applications += u64::from(application.state() == ApplicationState::Accepted);
-            report.running_applications += u64::from(application.state() == ApplicationState::Running);
-            report.users.extend(application.ending.is_none().then(|| application.user.clone()));
-            report.used = report.used.plus(&application.used);
-            report.containers += application.containers.len() as u64;
-            let asks = application.attempt.asks.groups().map(|(key, group)| (&key.shape, group.total.count));
-            for (shape, count) in asks.chain(application.waiting_master().map(|master| (&master.shape, 1))) {
-                report.pending = report.pending.plus(&shape.size.times(count.into()));
-                report.pending_containers += u64::from(count);
+        for (path, endings) in &self.facts.endings {
+            for id in queues.id(path).into_iter().flat_map(|id| queues.chain(id)) {
+                reports[id.index()].endings.add(*endings);
             }
         }
-        reports.into_values().collect()
+        for application in self.facts.applications.values() {
+            let pending = application.attempt.asks.pending() + u64::from(application.waiting_master().is_some());
+            for id in queues.chain(self.queue_of(application)) {
+                let report = &mut reports[id.index()];
+                report.accepted_applications += u64::from(application.state() == ApplicationState::Accepted);
+                report.running_applications += u64::from(application.state() == ApplicationState::Running);
+                report.users.extend(application.ending.is_none().then(|| application.user.clone()));
+                report.containers += application.containers.len() as u64;
+                report.pending_containers += pending;
+            }
+        }
+        reports
     }
 
     /// Only the leader knows whether it is `silent`.

@@ -11,7 +11,12 @@ mirror! { pb:
 
 mirror! { stored:
     Reserve { user }
-    Submit { user, submission, parent }
+    Submit { user, submission, queue, parent }
+    SetQueues { queues, replaces }
+    PruneQueues {}
+    Admit { application }
+    Warn { doomed, reprieved }
+    Preempt { containers }
     Adjust { application, adjustment }
     FailAttempt { attempt, cause }
     AskResize { attempt, cursor, resizes }
@@ -61,7 +66,12 @@ oneof!(
         AskResize,
         Grow,
         RenewToken,
-        Cleared
+        Cleared,
+        SetQueues,
+        PruneQueues,
+        Admit,
+        Warn,
+        Preempt
     }
 );
 

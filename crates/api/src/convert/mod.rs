@@ -2,6 +2,7 @@
 
 mod commands;
 mod model;
+mod queues;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -57,8 +58,8 @@ macro_rules! mirror {
         $crate::convert::message!(
             $type,
             $module::$type,
-            |value| $module::$type { $($field: value.$field.to_wire()),* },
-            |wire| Self { $($field: $crate::Convert::from_wire(wire.$field)?,)* $($($absent: Default::default()),+)? }
+            |_value| $module::$type { $($field: _value.$field.to_wire()),* },
+            |_wire| Self { $($field: $crate::Convert::from_wire(_wire.$field)?,)* $($($absent: Default::default()),+)? }
         );
     )+};
 }

@@ -65,15 +65,12 @@ mirror! { pb:
 }
 
 mirror! { stored:
-    QueueSpec { path, max_applications, master_share_percent, max_container, locality_delay }
-    QueueTree { leaves }
     Grant { id, key, locality, node, incarnation, serial, at, version }
     Resize { container, version, size, grows }
-    Endings { finished, failed, killed }
     Completion { id, key, node, exit }
 }
 
-oneof!(Event, pb::Event, pb::event::Kind { Granted, Completed, NodeChanged });
+oneof!(Event, pb::Event, pb::event::Kind { Granted, Completed, NodeChanged, Warned });
 
 message!(ClusterId, pb::ClusterId, |id| pb::ClusterId { high: (id.0 >> 64) as u64, low: id.0 as u64 }, |id| {
     Self(u128::from(id.high) << 64 | u128::from(id.low))

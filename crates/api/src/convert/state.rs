@@ -10,7 +10,7 @@ by!(SigningKey, Vec<u8>, |key| key.0.to_vec(), |key| Self(key.try_into().map_err
 
 variants! { stored:
     Stage { Waiting, Starting, Registered }
-    StopReason { Released, NeverLaunched, AttemptFailed, ApplicationEnded }
+    StopReason { Released, NeverLaunched, AttemptFailed, ApplicationEnded, Preempted }
     ResizeFault { UnknownContainer, WrongVersion, OutOfRange }
 }
 
@@ -31,7 +31,8 @@ mirror! { stored:
     }
     Application {
         id, user, queue, submission, submitted_at, attempt, failures, ending, diagnostics, checkpoint, used,
-        recently_ended, ended_containers, nodes, priority, deadline, parent, launched_at, former_attempts, meter;
+        recently_ended, ended_containers, nodes, priority, deadline, parent, launched_at, former_attempts, meter,
+        is_admitted;
         containers
     }
 }
@@ -47,6 +48,7 @@ message!(
             Phase::Granted | Phase::Running => None,
         },
         wanted_size: container.wanted_size.as_deref().map(Convert::to_wire),
+        warned_at: container.warned_at.to_wire(),
     },
     |wire| Self {
         grant: Convert::from_wire(wire.grant)?,
@@ -56,6 +58,7 @@ message!(
             (None, false) => Phase::Granted,
         },
         wanted_size: wire.wanted_size.map(Convert::from_wire).transpose()?.map(Box::new),
+        warned_at: Convert::from_wire(wire.warned_at)?,
     }
 );
 
@@ -69,6 +72,7 @@ message!(
             Self::NodeChanged(node, state) => Kind::NodeChanged(NodeChanged { node: node.0, state: state.to_wire() }),
             Self::Resized { grant, grew } => Kind::Resized(Resized { grant: grant.to_wire(), grew: *grew }),
             Self::ResizeRefused(refusal) => Kind::ResizeRefused(ResizeRefusal::to_wire(refusal)),
+            Self::Warned(id) => Kind::Warned(id.to_wire()),
             Self::Amended => Kind::Amended(Mark {}),
             Self::TokenRenewed => Kind::TokenRenewed(Mark {}),
         })
@@ -79,6 +83,7 @@ message!(
         Kind::NodeChanged(it) => Self::NodeChanged(Convert::from_wire(it.node)?, Convert::from_wire(it.state)?),
         Kind::Resized(it) => Self::Resized { grant: Convert::from_wire(it.grant)?, grew: it.grew },
         Kind::ResizeRefused(refusal) => Self::ResizeRefused(Box::new(Convert::from_wire(refusal)?)),
+        Kind::Warned(id) => Self::Warned(Convert::from_wire(id)?),
         Kind::Amended(Mark {}) => Self::Amended,
         Kind::TokenRenewed(Mark {}) => Self::TokenRenewed,
     }

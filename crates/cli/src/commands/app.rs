@@ -22,6 +22,10 @@ pub enum App {
     },
     /// Show an application and its containers
     Status { id: ApplicationId },
+    /// Say what an application is waiting for, and what to do about it
+    Why { id: ApplicationId },
+    /// Move an application, with its containers, to another queue
+    Move { id: ApplicationId, queue: QueuePath },
     /// Wait for an application to end, and exit 0 if it succeeded
     Wait { id: ApplicationId },
     /// Kill applications, by id or by filter
@@ -69,6 +73,18 @@ impl App {
         match self {
             Self::List { all, filter } => list(&filter.list(&client, all).await?, all, common),
             Self::Status { id } => status(&client.details(id).await?, common),
+            Self::Why { id } => super::why::show(&client.details(id).await?, common),
+            Self::Move { id, queue } => {
+                let moved = client.move_to_queue(id, &queue).await;
+                let cluster = moved.map_err(|error| if_unknown(error, &format!("see `hawser app status {id}`")))?;
+                let report = client.report(id).await?;
+                let mut value = json::application(&report);
+                value["cluster_id"] = cluster.to_string().into();
+                Ok(match common.json {
+                    true => output::json(value),
+                    false => output::line(format_args!("moved {id} to {} on cluster {cluster}", report.queue)),
+                }?)
+            }
             Self::Wait { id } => {
                 let report = client.wait(id).await?;
                 match common.json {
@@ -136,7 +152,6 @@ fn status(Details { report, containers, .. }: &Details, common: &Common) -> Resu
         ("Submitted", output::timestamp(report.submitted_at)),
         ("Ended", or_empty(report.ended_at.map(output::timestamp))),
         ("Containers", counts),
-        ("Waiting on", report.waiting_on.clone()),
     ];
     output::table(
         ["", ""],

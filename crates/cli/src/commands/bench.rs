@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use hawser_bench::{Failover, Figure, Load, Rig, Target};
+use hawser_model::{Mebibytes, Resources};
 use serde_json::{Map, Value, json};
 
 use crate::failure::{Failure, Kind};
@@ -45,6 +46,43 @@ enum Work {
         #[arg(long, default_value_t = 200, value_name = "N")]
         samples: usize,
     },
+    /// Placements a second by the planner alone, under each policy
+    Planner,
+    /// Waits and use when a production trace is played on the scheduler, in simulated time
+    Replay(Replay),
+}
+
+#[derive(Args)]
+struct Replay {
+    /// SWIM's .tsv, a .csv of pods, or Rumen's .json
+    trace: PathBuf,
+    /// Our TOML, or one of YARN's files [default: one queue]
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
+    #[arg(long, default_value_t = 600, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    nodes: u32,
+    #[arg(long, default_value = "16G", value_name = "SIZE")]
+    node_memory: Mebibytes,
+    #[arg(long, default_value_t = 16, value_name = "N")]
+    node_vcores: u64,
+    /// A .csv of nodes with cpu_milli, memory_mib and gpu, in place of those
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "node_memory", "node_vcores"])]
+    node_list: Option<PathBuf>,
+    /// Where to write the plot
+    #[arg(long, default_value = "replay.svg", value_name = "FILE")]
+    plot: PathBuf,
+}
+
+impl Replay {
+    fn run(self) -> Result<Vec<Figure>> {
+        let alike = || Ok(vec![Resources::new(self.node_memory.0, self.node_vcores); self.nodes as usize]);
+        let nodes = self.node_list.as_deref().map_or_else(alike, hawser_bench::read_nodes)?;
+        let replayed =
+            hawser_bench::replay(&self.trace, nodes, super::queue_file::or_default(self.queues.as_deref(), &[])?)?;
+        std::fs::write(&self.plot, replayed.plot).with_context(|| format!("cannot write {}", self.plot.display()))?;
+        output::note(format_args!("The plot is in {}.", self.plot.display()));
+        Ok(replayed.figures)
+    }
 }
 
 #[derive(Args)]
@@ -74,15 +112,18 @@ impl Bench {
             output::note("warning: this is a debug build, and its figures mean little; build with --release");
         }
         let (hawser, parent) = (std::env::current_exe()?, self.dir.unwrap_or_else(std::env::temp_dir));
+        let rig = async |nodes| Rig::start(hawser, &parent, nodes).await;
         let measure = async {
-            let rig =
-                Rig::start(hawser, &parent, if matches!(self.work, Work::Latency { .. }) { 2 } else { 0 }).await?;
             match self.work {
                 Work::Failover { kills, freezes, load } => {
-                    hawser_bench::failover(&rig, Failover { kills, freezes, load: load.into() }).await
+                    hawser_bench::failover(&rig(0).await?, Failover { kills, freezes, load: load.into() }).await
                 }
-                Work::Throughput { duration, load } => hawser_bench::throughput(&rig, load.into(), duration).await,
-                Work::Latency { samples } => hawser_bench::latency(&rig, samples).await,
+                Work::Throughput { duration, load } => {
+                    hawser_bench::throughput(&rig(0).await?, load.into(), duration).await
+                }
+                Work::Latency { samples } => hawser_bench::latency(&rig(2).await?, samples).await,
+                Work::Planner => on_a_thread(hawser_bench::planner).await,
+                Work::Replay(replay) => on_a_thread(|| replay.run()).await,
             }
         };
         let figures = tokio::select! {
@@ -92,6 +133,13 @@ impl Bench {
         };
         print(&figures, common)
     }
+}
+
+/// So that Ctrl-C is heard meanwhile, and does not wait for it.
+async fn on_a_thread(work: impl FnOnce() -> Result<Vec<Figure>> + Send + 'static) -> Result<Vec<Figure>> {
+    let (done, figures) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || done.send(work()));
+    figures.await?
 }
 
 fn print(figures: &[Figure], common: &Common) -> Result<()> {

@@ -74,6 +74,9 @@ pub struct Up {
     /// What each node offers [default: 8]
     #[arg(long, value_name = "N")]
     node_vcores: Option<u64>,
+    /// The first queues of a new cluster: our TOML, or one of YARN's files [default: one queue]
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
     /// The first of the ports to use, one for each process [default: free ones]
     #[arg(long, value_name = "FIRST")]
     port: Option<u16>,
@@ -134,6 +137,7 @@ impl Up {
         if is_new {
             let usual = ClusterSpec::new(super::local_user()?);
             let (servers, nodes) = (self.servers.unwrap_or(usual.servers), self.nodes.unwrap_or(usual.nodes));
+            let queues = super::queue_file::or_default(self.queues.as_deref(), &settings)?;
             let settings = [usual.settings, settings].concat();
             cluster
                 .create(&ClusterSpec {
@@ -143,6 +147,7 @@ impl Up {
                     first_port: self.port,
                     admin: usual.admin,
                     settings,
+                    queues,
                 })
                 .await?;
         } else {
@@ -188,6 +193,9 @@ impl Up {
                 Kind::Usage,
                 format!("this cluster has {} nodes; `hawser dev add node` adds one", count(SiteKind::Node))
             ));
+        }
+        if self.queues.is_some() || settings.iter().any(|it| it.for_queues) {
+            output::note("warning: a cluster keeps its queues; `hawser queue apply` changes them");
         }
         if !settings.is_empty() {
             cluster.layout.apply(settings)?;

@@ -23,6 +23,9 @@ pub struct Init {
     /// The administrator whose token goes in client.toml [default: you]
     #[arg(long)]
     admin: Option<User>,
+    /// The first queues: our TOML, or one of YARN's files [default: one queue]
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
     /// A setting for the servers' or the nodes' files
     #[arg(long = "set", value_name = "KEY=VALUE")]
     settings: Vec<Setting>,
@@ -41,7 +44,9 @@ impl Init {
                 .collect::<Result<_>>()?;
         }
         let (layout, admin) = (Layout(self.dir), self.admin.map_or_else(super::local_user, Ok)?);
-        let cluster = hawser_dev::init(&Host::system(), &layout, &self.servers, admin.clone(), &self.settings).await?;
+        let queues = super::queue_file::or_default(self.queues.as_deref(), &self.settings)?;
+        let cluster =
+            hawser_dev::init(&Host::system(), &layout, &self.servers, admin.clone(), &self.settings, queues).await?;
         let (client, node) = (layout.client_config(), layout.node_template());
         if common.json {
             let servers = self.servers.iter().map(|(name, address)| {

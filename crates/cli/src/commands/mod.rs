@@ -9,8 +9,12 @@ pub mod hadoop_conf;
 pub mod init;
 pub mod logs;
 pub mod node;
+pub mod queue;
+mod queue_file;
 pub mod run;
+pub mod simulate;
 pub mod status;
+mod why;
 
 use hawser_model::User;
 

@@ -40,6 +40,7 @@ pub struct Run {
     /// For each task
     #[arg(long, default_value_t = 0, value_name = "N")]
     gpus: u64,
+    /// With "default", the cluster's rules choose
     #[arg(long, default_value_t)]
     queue: QueuePath,
     /// Higher is served sooner

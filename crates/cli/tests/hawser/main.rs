@@ -9,6 +9,7 @@ mod garbage;
 mod hadoop;
 mod history;
 mod node;
+mod queues;
 mod run;
 mod soak;
 mod support;

@@ -144,6 +144,7 @@ impl Run {
                     self.ask(task);
                 }
             }
+            Event::Warned(container) => tracing::info!(%container, "a container is about to be preempted"),
             Event::NodeChanged(change) => {
                 tracing::info!(node = %change.node, state = %change.state, "a node has changed")
             }

@@ -2,7 +2,7 @@
 
 use chrono::DateTime;
 use hawser_hadoop_wire::{Class, pb};
-use hawser_model::{ApplicationId, UnixMs};
+use hawser_model::{ApplicationId, QueueId, UnixMs};
 use hawser_server::service::{Error, Query};
 use hawser_state::Refusal;
 use hawser_state::command::Adjustment;
@@ -16,7 +16,7 @@ use super::submission::submission;
 impl Edge<'_> {
     pub async fn reserve(self) -> Result<pb::NewApplication> {
         let id = self.service.reserve(self.caller).await?.into();
-        Ok(pb::NewApplication { id, largest: largest(&self.service.cluster(), None) })
+        Ok(pb::NewApplication { id, largest: largest(&self.service.cluster(), QueueId::ROOT) })
     }
 
     pub async fn submit(self, request: pb::SubmitRequest) -> Result<pb::Nothing> {
@@ -35,7 +35,7 @@ impl Edge<'_> {
     }
 
     pub async fn move_to_queue(self, request: pb::MoveRequest) -> Result<pb::Nothing> {
-        self.service.adjust(self.caller, request.id.into(), Adjustment::Queue(request.queue.trim().parse()?)).await?;
+        self.service.move_to_queue(self.caller, request.id.into(), &request.queue.trim().parse()?).await?;
         Ok(pb::Nothing {})
     }
 

@@ -33,7 +33,7 @@ pub(super) fn cursor_of(id: i32, attempt: &Attempt) -> Cursor {
     }
 }
 
-/// A size is never rounded, so a master gets back just what it asked for.
+/// The state rounds it, if the queues say so.
 pub(super) fn size(asked: &pb::Size) -> Result<Resources, Exception> {
     let mut size = Resources::try_from(asked).map_err(|cause| Class::InvalidResource.with(cause))?;
     if size.memory_mb == 0 {
@@ -163,7 +163,8 @@ mod tests {
     #[test]
     fn ids_wrap_within_31_bits_and_one_that_was_never_given_is_no_cursor() {
         let mut cluster = Cluster::new(Facts::new(Default::default(), Default::default()));
-        let submit = Submit { user: "a".parse().unwrap(), submission: Submission::default().into(), parent: None };
+        let (user, queue) = ("a".parse().unwrap(), "root.default".parse().unwrap());
+        let submit = Submit { user, submission: Submission::default().into(), queue, parent: None };
         cluster.apply(UnixMs(0), submit.into(), &mut Vec::new()).unwrap();
         let mut attempt = cluster.facts().applications.values().next().unwrap().attempt.clone();
         attempt.outbox.events.extend([Event::Amended, Event::Amended, Event::Amended]);

@@ -1,27 +1,22 @@
-//! The calls of ApplicationClientProtocol that show nodes, labels and queues.
+//! The calls of ApplicationClientProtocol that show nodes and labels.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hawser_hadoop_wire::pb;
-use hawser_hadoop_wire::pb::queue_rights::entry::Right;
-use hawser_model::{
-    ApplicationState, NodeReport, NodeSpec, NodeState, Principal, QueuePath, QueueReport, QueueSpec, Resources,
-};
+use hawser_model::{NodeReport, NodeSpec, NodeState, QueueId, Resources};
 use hawser_state::Cluster;
 
 use super::Edge;
 use super::failure::Result;
 use super::signer::web_address;
 
-const ROOT: &str = "root";
-
 /// Before any node has joined, it is YARN's default.
-pub(super) fn largest(cluster: &Cluster, queue: Option<&QueueSpec>) -> pb::Size {
+pub(super) fn largest(cluster: &Cluster, queue: QueueId) -> pb::Size {
     (&cluster.largest_container(queue).unwrap_or_else(|| Resources::new(8192, 4))).into()
 }
 
 pub(super) fn resource_types(cluster: &Cluster) -> Vec<pb::ResourceType> {
-    let all = cluster.largest_container(None).unwrap_or_default();
+    let all = cluster.largest_container(QueueId::ROOT).unwrap_or_default();
     let named =
         [(pb::Size::MEMORY, "Mi"), (pb::Size::VCORES, "")].into_iter().chain(all.named().map(|(name, _)| (name, "")));
     named.map(|(name, unit)| pb::ResourceType { name: name.into(), unit: unit.into(), ..Default::default() }).collect()
@@ -44,49 +39,6 @@ pub(super) fn node_report(report: &NodeReport, now: u64) -> pb::NodeReport {
     }
 }
 
-/// The sum of `leaves`, under one name. No queue is guaranteed more than another, and each may use all.
-fn queue(path: &str, leaves: &[&QueueReport], cluster: &Cluster) -> pb::Queue {
-    let count = |part: fn(&QueueReport) -> u64| leaves.iter().map(|leaf| part(leaf) as i64).sum::<i64>();
-    let (capacity, free) = (&cluster.index().capacity, cluster.index().capacity.less(&cluster.index().used));
-    let mut counts = pb::queue::Counts {
-        running: count(|it| it.running_applications),
-        accepted: count(|it| it.accepted_applications),
-        finished: count(|it| it.endings.finished),
-        killed: count(|it| it.endings.killed),
-        failed: count(|it| it.endings.failed),
-        users: BTreeSet::from_iter(leaves.iter().flat_map(|leaf| &leaf.users)).len() as i64,
-        free_mb: free.memory_mb as i64,
-        used_mb: count(|it| it.used.memory_mb),
-        pending_mb: count(|it| it.pending.memory_mb.min(1 << 50)),
-        free_vcores: free.vcores as i64,
-        used_vcores: count(|it| it.used.vcores),
-        pending_vcores: count(|it| it.pending.vcores.min(1 << 50)),
-        containers: count(|it| it.containers),
-        pending_containers: count(|it| it.pending_containers),
-        ..Default::default()
-    };
-    counts.submitted = counts.running + counts.accepted + counts.finished + counts.killed + counts.failed;
-    let guarantee = leaves.len() as f32 / cluster.facts().queues.leaves.len() as f32;
-    pb::Queue {
-        name: short_name(path).into(),
-        guarantee,
-        maximum: 1.0,
-        used: counts.used_mb as f32 / capacity.memory_mb.max(1) as f32 / guarantee,
-        labels: vec!["*".into()],
-        counts,
-        never_preempted: true,
-        never_preempted_within: true,
-        weight: -1.0,
-        path: path.into(),
-        max_running: i32::MAX,
-        ..Default::default()
-    }
-}
-
-fn short_name(path: &str) -> &str {
-    path.rsplit('.').next().unwrap_or(path)
-}
-
 impl Edge<'_> {
     pub async fn metrics(self) -> Result<pb::Metrics> {
         let counts = |cluster: &Cluster| {
@@ -102,42 +54,6 @@ impl Edge<'_> {
         Ok(pb::Nodes {
             reports: reports.filter(|it| filter.states.is_empty() || filter.states.contains(&it.state)).collect(),
         })
-    }
-
-    /// As in YARN, a queue that does not exist is an empty reply.
-    pub async fn queue(self, request: pb::QueueRequest) -> Result<pb::QueueReply> {
-        let all = self.service.list_queues(self.caller).await?;
-        let (is_root, name) = (request.name == ROOT, request.name.parse::<QueuePath>().ok());
-        let leaves =
-            Vec::from_iter(all.iter().filter(|leaf| is_root || name.as_ref().is_some_and(|it| it.names(&leaf.path))));
-        let Some(first) = leaves.first() else { return Ok(pb::QueueReply { queue: None }) };
-        let mut applications = Vec::new();
-        if request.with_applications {
-            let states =
-                [ApplicationState::Accepted, ApplicationState::Running].map(|it| pb::ApplicationState::from(it).into());
-            let queues = leaves.iter().map(|leaf| leaf.path.to_string()).collect();
-            applications = self
-                .applications(pb::ApplicationFilter { states: states.into(), queues, ..Default::default() })
-                .await?
-                .reports;
-        }
-        let cluster = self.service.cluster();
-        let children = leaves.iter().filter(|_| is_root && request.with_children);
-        let children = children.map(|leaf| queue(leaf.path.as_str(), &[leaf], &cluster)).collect();
-        let path = if is_root { ROOT } else { first.path.as_str() };
-        Ok(pb::QueueReply { queue: Some(pb::Queue { children, applications, ..queue(path, &leaves, &cluster) }) })
-    }
-
-    /// Everyone may submit to every queue.
-    pub async fn queue_rights(self) -> Result<pb::QueueRights> {
-        let is_admin = matches!(self.caller, Principal::Person { is_admin: true, .. });
-        let rights =
-            Vec::from_iter([Right::Submit].into_iter().chain(is_admin.then_some(Right::Administer)).map(i32::from));
-        let entries = |cluster: &Cluster| {
-            let paths = [ROOT].into_iter().chain(cluster.facts().queues.leaves.iter().map(|leaf| leaf.path.as_str()));
-            paths.map(|path| pb::queue_rights::Entry { queue: path.into(), rights: rights.clone() }).collect()
-        };
-        Ok(pb::QueueRights { entries: self.service.read(self.caller, entries).await? })
     }
 
     async fn labelled(self) -> Result<BTreeMap<String, Vec<pb::NodeId>>> {

@@ -44,10 +44,11 @@ impl From<Error> for Failure {
                 Refusal::ContainerTooLarge { .. } | Refusal::NoNodeFits { .. } | Refusal::NoRoomBesideMaster { .. } => {
                     Class::InvalidResource
                 }
-                Refusal::EmptyPartition(_) => Class::InvalidLabel,
+                Refusal::EmptyPartition(_) | Refusal::ForeignLabel { .. } => Class::InvalidLabel,
                 Refusal::ForeignContainer(_) => Class::InvalidRelease,
                 Refusal::Invalid(_)
-                | Refusal::UnknownQueue { .. }
+                | Refusal::Queue(_)
+                | Refusal::QueuesChanged
                 | Refusal::QueueFull { .. }
                 | Refusal::NotReserved(_)
                 | Refusal::OutOfIds

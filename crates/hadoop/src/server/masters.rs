@@ -37,6 +37,19 @@ fn not_updated(ResizeRefusal { resize, fault, version }: &ResizeRefusal) -> NotU
     NotUpdated { reason: reason.into(), update, version: version.map_or(-1, |version| version as i32) }
 }
 
+/// As in YARN, every reply names all the containers that are about to be preempted.
+fn preemption(Mail { cluster, application, .. }: Mail<'_>) -> Option<pb::allocate_reply::Preemption> {
+    use pb::allocate_reply::preemption::{Contract, contract};
+    let mut contract = Contract::default();
+    for grant in cluster.warned_of(application.id).map(|container| &container.grant) {
+        let (priority, size) = (grant.key.priority.into(), (&grant.key.shape.size).into());
+        let ask = pb::Ask { priority, place: asks::ANY.into(), size, count: 1, ..Default::default() };
+        contract.amounts.push(contract::Amount { ask });
+        contract.containers.push(contract::Doomed { id: grant.id.into() });
+    }
+    (!contract.containers.is_empty()).then_some(pb::allocate_reply::Preemption { contract })
+}
+
 impl Edge<'_> {
     pub async fn register(self, request: pb::RegisterRequest) -> Result<pb::RegisterReply> {
         if !request.constraints.is_empty() {
@@ -55,8 +68,9 @@ impl Edge<'_> {
         // One that is being withdrawn runs on if it turns out to have started.
         let is_kept = |phase| !matches!(phase, Phase::Stopping { reason, .. } if reason != StopReason::NeverLaunched);
         let launch = application.submission.master.as_ref().and_then(|master| master.launch.hadoop());
+        let counts_vcores = cluster.queues().scheduling.counts_vcores;
         pb::RegisterReply {
-            largest: largest(cluster, cluster.queue(&application.queue).ok()),
+            largest: largest(cluster, cluster.queue_of(application)),
             acls: launch.map(pb::Acl::of).unwrap_or_default(),
             inherited: mail
                 .inherited()
@@ -65,7 +79,11 @@ impl Edge<'_> {
                 .collect(),
             queue: application.queue.to_string(),
             node_tokens: signer.node_tokens(),
-            measures: vec![Measure::Memory.into(), Measure::Cpu.into()],
+            measures: [Measure::Memory]
+                .into_iter()
+                .chain(counts_vcores.then_some(Measure::Cpu))
+                .map(i32::from)
+                .collect(),
             resource_types: resource_types(cluster),
         }
     }
@@ -146,7 +164,7 @@ impl Edge<'_> {
                     );
                     reply.master_token = Some(tokens::master_token(&sealed, attempt, generation));
                 }
-                Event::Amended => {}
+                Event::Amended | Event::Warned(_) => {}
             }
             cursor.0 += 1;
         }
@@ -159,6 +177,7 @@ impl Edge<'_> {
         pb::AllocateReply {
             id: asks::reply_id(cursor),
             headroom: (&mail.headroom()).into(),
+            preemption: preemption(mail),
             changed_nodes: changed.collect(),
             nodes: cluster.index().running_nodes as i32,
             node_tokens: signer.node_tokens(),

@@ -6,6 +6,7 @@ mod cluster;
 mod failure;
 mod launcher;
 mod masters;
+mod queues;
 mod relay;
 mod reports;
 mod signer;

@@ -110,8 +110,6 @@ impl Edge<'_> {
         let (cluster, now) = (self.service.cluster(), self.service.host.unix_ms());
         let (usage, timeouts) = (usage(&report, &cluster.index().capacity), vec![timeout(&report, now)]);
         let (host, port, url) = whereabouts(report.endpoint);
-        let waits = report.state == ApplicationState::Accepted && !report.waiting_on.is_empty();
-        let wait = waits.then(|| format!("waiting on: {}", report.waiting_on));
         pb::ApplicationReport {
             id: report.id.into(),
             user: report.user.to_string(),
@@ -121,8 +119,7 @@ impl Edge<'_> {
             port,
             state: pb::ApplicationState::from(report.state).into(),
             tracking_url: url.clone(),
-            diagnostics: Vec::from_iter(Some(report.diagnostics).filter(|it| !it.is_empty()).into_iter().chain(wait))
-                .join("\n"),
+            diagnostics: report.diagnostics,
             started_at: millis(report.submitted_at),
             ended_at: millis(report.ended_at),
             final_status: pb::FinalStatus::from(report.final_status).into(),

@@ -55,10 +55,16 @@ impl Edge<'_> {
     pub async fn join(self, request: pb::JoinRequest) -> Result<pb::JoinReply> {
         let turn_away =
             |message| Ok(pb::JoinReply { action: pb::Action::ShutDown.into(), message, ..Default::default() });
-        let spec = match spec(&request) {
+        let mut spec = match spec(&request) {
             Ok(spec) => spec,
             Err(exception) => return turn_away(exception.message),
         };
+        if let Some(script) = &self.service.settings.topology_script {
+            match hawser_host::ask_topology_script(script, spec.host_and_port().0).await {
+                Ok(rack) => spec.rack = rack.parse()?,
+                Err(cause) => return turn_away(cause.to_string()),
+            }
+        }
         let held = request.containers.into_iter().map(|it| (it.id, it.state, it.exit_code, it.diagnostics));
         let (holdings, applications) =
             (holdings(held, request.status.as_ref()), request.applications.into_iter().map(Into::into));

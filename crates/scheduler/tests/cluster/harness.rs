@@ -1,10 +1,11 @@
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hawser_api::{Convert, snapshot, stored};
 use hawser_model::*;
-use hawser_scheduler::{Conditions, Plan, explain, plan};
-use hawser_state::command::{Agent, Amend, Ended, Join, Register, Report, Submit};
+use hawser_scheduler::{Conditions, Plan, Scheduler, Submitter};
+use hawser_state::command::{Acknowledge, Agent, Amend, Ended, Join, Register, Report, Submit};
 use hawser_state::{Application, Cluster, Command, Effect, Event, Facts, Record, Refusal, Reply};
 
 pub struct Harness {
@@ -12,6 +13,7 @@ pub struct Harness {
     pub effects: Vec<Effect>,
     pub now: UnixMs,
     pub silent: BTreeSet<NodeId>,
+    pub scheduler: RefCell<Scheduler>,
 }
 
 pub fn gib(gibibytes: u64) -> Resources {
@@ -54,15 +56,24 @@ pub fn for_hadoop(mut submission: Submission) -> Submission {
     Submission { is_hadoop: true, ..submission }
 }
 
+pub fn tree(toml: &str) -> QueueTree {
+    hawser_config::QueueFile::parse_toml(toml, "queues.toml".as_ref()).unwrap().queues
+}
+
 impl Harness {
-    pub fn new(queue: QueueSpec) -> Self {
-        let cluster = Cluster::new(Facts::new(Default::default(), QueueTree { leaves: vec![queue] }));
-        Self { cluster, effects: Vec::new(), now: UnixMs(1000), silent: BTreeSet::new() }
+    /// `queues` is the text of a queue file.
+    pub fn new(queues: &str) -> Self {
+        let cluster = Cluster::new(Facts::new(Default::default(), tree(queues)));
+        Self { cluster, effects: Vec::new(), now: UnixMs(1000), silent: BTreeSet::new(), scheduler: RefCell::default() }
     }
 
     /// Nodes `n0`, `n1` and so on, two to a rack, each with this many GiB and as many vcores.
     pub fn with_nodes(count: usize, size: u64) -> Self {
-        let mut harness = Self::new(QueueSpec::default());
+        Self::with_queues("", count, size)
+    }
+
+    pub fn with_queues(queues: &str, count: usize, size: u64) -> Self {
+        let mut harness = Self::new(queues);
         for node in 0..count {
             harness.join(spec(&format!("n{node}"), &format!("/r{}", node / 2), Resources::new(size * 1024, size)));
         }
@@ -96,7 +107,18 @@ impl Harness {
     }
 
     pub fn try_submit(&mut self, submission: Submission) -> Result<ApplicationId, Refusal> {
-        match self.try_apply(Submit { parent: None, user: "u".parse().unwrap(), submission: Arc::new(submission) })? {
+        self.try_submit_as("u", submission)
+    }
+
+    pub fn try_submit_as(&mut self, user: &str, submission: Submission) -> Result<ApplicationId, Refusal> {
+        let (queues, user) = (self.cluster.queues(), user.parse::<User>().unwrap());
+        let queue = Submitter::new(queues, user.clone(), Vec::new()).route(queues, &submission.name, &submission.queue);
+        match self.try_apply(Submit {
+            parent: None,
+            user,
+            queue: queue.map_err(Refusal::Queue)?,
+            submission: Arc::new(submission),
+        })? {
             Reply::Application(id) => Ok(id),
             other => panic!("{other:?}"),
         }
@@ -131,12 +153,18 @@ impl Harness {
         self.try_change(id, Change { asks: Vec::from_iter(asks), ..Default::default() }).unwrap();
     }
 
+    /// Its master reads all its events.
+    pub fn read(&mut self, id: ApplicationId) {
+        let attempt = &self.application(id).attempt;
+        self.apply(Acknowledge { attempt: attempt.id, cursor: attempt.outbox.end() });
+    }
+
     pub fn ask_any(&mut self, id: ApplicationId, size: Resources, count: u32) {
         self.ask(id, [row(&AskKey::new(0, size), "*", count, true)]);
     }
 
     pub fn plan(&self) -> Plan {
-        plan(&self.cluster, Conditions { now: self.now, silent: &self.silent })
+        self.scheduler.borrow_mut().plan(&self.cluster, Conditions { now: self.now, silent: &self.silent })
     }
 
     /// Plans and applies, and shows that no part of the plan was dropped.
@@ -146,6 +174,18 @@ impl Harness {
         plan.into_commands().for_each(|command| _ = self.apply(command));
         assert_eq!(self.cluster.facts().next_serial.0 - before, planned);
         planned
+    }
+
+    /// Until a plan has nothing in it.
+    pub fn settle(&mut self) {
+        for _ in 0..100 {
+            let before = self.cluster.facts().clone();
+            self.schedule();
+            if before == *self.cluster.facts() {
+                return;
+            }
+        }
+        panic!("it does not settle");
     }
 
     /// The nodes of its live containers, sorted.
@@ -159,7 +199,11 @@ impl Harness {
 
     pub fn why(&self, id: ApplicationId) -> String {
         let conditions = Conditions { now: self.now, silent: &self.silent };
-        explain(&self.cluster, self.application(id), conditions).map(|wait| wait.to_string()).unwrap_or_default()
+        self.scheduler
+            .borrow()
+            .explain(&self.cluster, self.application(id), conditions)
+            .map(|why| why.summary)
+            .unwrap_or_default()
     }
 
     pub fn containers(&self, id: ApplicationId) -> Vec<ContainerId> {

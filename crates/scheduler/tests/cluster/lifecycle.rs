@@ -205,6 +205,7 @@ fn a_submission_is_known_again_by_its_key_or_its_id_for_as_long_as_it_is_in_the_
     let by_id = Submission { id: Some(reserved), ..Default::default() };
     let by_key = Submission { key: Some("k".into()), ..Default::default() };
     let stranger = |submission: &Submission| command::Submit {
+        queue: "root.default".parse().unwrap(),
         parent: None,
         user: "other".parse().unwrap(),
         submission: submission.clone().into(),
@@ -221,7 +222,7 @@ fn a_submission_is_known_again_by_its_key_or_its_id_for_as_long_as_it_is_in_the_
 
 #[test]
 fn a_full_or_unknown_queue_refuses() {
-    let mut it = Harness::new(QueueSpec { max_applications: 1, ..Default::default() });
+    let mut it = Harness::new("queue = [{ name = 'default', max-applications = 1 }]");
     let to = |queue: &str| Submission { queue: queue.parse().unwrap(), ..Default::default() };
     it.try_submit(to("default")).unwrap();
     assert!(matches!(it.try_submit(to("root.default")), Err(Refusal::QueueFull { limit: 1, .. })));

@@ -4,4 +4,8 @@ mod hadoop;
 mod harness;
 mod lifecycle;
 mod placement;
+mod preemption;
+mod queues;
 mod random;
+mod reservations;
+mod trees;

@@ -26,8 +26,8 @@ fn within_an_application_the_lower_priority_number_goes_first() {
 }
 
 #[test]
-fn what_does_not_fit_holds_up_nothing_behind_it() {
-    let mut it = Harness::with_nodes(1, 4);
+fn without_reservations_what_does_not_fit_holds_up_nothing_behind_it() {
+    let mut it = Harness::with_queues("reserve = false", 1, 4);
     let (large, small) = (it.unmanaged(0), it.unmanaged(0));
     it.ask_any(large, gib(3), 2);
     it.ask_any(small, gib(1), 2);
@@ -68,7 +68,7 @@ fn only_the_row_for_any_node_is_a_total() {
 
 #[test]
 fn a_locality_delay_widens_the_search_step_by_step() {
-    let mut it = Harness::new(QueueSpec { locality_delay: Duration::from_secs(1), ..Default::default() });
+    let mut it = Harness::new("node-delay = '1s'\nrack-delay = '3 heartbeats of 1s'");
     [("n0", "/a"), ("n1", "/a"), ("n2", "/b")].into_iter().for_each(|(name, rack)| it.join(spec(name, rack, gib(1))));
     let (app, key) = (it.unmanaged(0), AskKey::new(0, gib(1)));
     it.ask(app, ["n0", "/a", "*"].map(|place| row(&key, place, 3, true)));

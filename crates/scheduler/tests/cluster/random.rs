@@ -81,6 +81,7 @@ impl Draw {
                 let submission = if self.flip() { for_hadoop(submission) } else { submission };
                 Submit {
                     parent: None,
+                    queue: "root.default".parse().ok()?,
                     user: "u".parse().ok()?,
                     submission: Submission {
                         priority: self.below(2) as i32,
@@ -130,7 +131,7 @@ fn play(seed: u64) -> u64 {
         past.extend(command);
         past.extend(it.plan().into_commands());
         if draw.below(3) == 0 {
-            it.schedule();
+            it.settle();
             assert_eq!(it.plan().into_commands().count(), 0, "a settled cluster plans nothing");
             for &id in it.cluster.facts().applications.keys() {
                 assert_ne!(it.why(id), "its turn in the queue", "{id} is left waiting for room that is free");

@@ -10,7 +10,7 @@ use super::{Answer, Edge, decode, open};
 use crate::service::{Query, Unless};
 
 impl Edge {
-    fn cluster_id(&self) -> Option<pb::ClusterId> {
+    pub(super) fn cluster_id(&self) -> Option<pb::ClusterId> {
         self.0.machine.cluster().facts().identity.cluster.to_wire()
     }
 }
@@ -45,6 +45,7 @@ impl pb::applications_server::Applications for Edge {
             report: answer.report.to_wire(),
             containers: answer.containers.to_wire(),
             log_sources: answer.log_sources.to_wire(),
+            why: answer.why.to_wire(),
             attempts: answer.attempts.to_wire(),
         }))
     }
@@ -61,6 +62,12 @@ impl pb::applications_server::Applications for Edge {
         let (caller, request) = open(request)?;
         self.0.kill(&caller, decode(request.id)?, "").await?;
         Ok(Response::new(pb::KillReply { cluster: self.cluster_id() }))
+    }
+
+    async fn r#move(&self, request: Request<pb::MoveRequest>) -> Answer<pb::MoveReply> {
+        let (caller, request) = open(request)?;
+        self.0.move_to_queue(&caller, decode(request.id)?, &decode(request.queue)?).await?;
+        Ok(Response::new(pb::MoveReply { cluster: self.cluster_id() }))
     }
 
     async fn list_nodes(&self, request: Request<pb::ListNodesRequest>) -> Answer<pb::ListNodesReply> {

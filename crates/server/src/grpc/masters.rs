@@ -39,6 +39,7 @@ fn event(mail: Mail<'_>, event: hawser_state::Event) -> Option<Event> {
         Granted(grant) => Event::Granted(sealing::container(mail.cluster, mail.application, &grant)?),
         Completed(it) => Event::Completed(Finished { id: it.id, key: it.key, node: name(it.node)?, exit: it.exit }),
         NodeChanged(node, state) => Event::NodeChanged(NodeChange { node: name(node)?, state }),
+        Warned(id) => Event::Warned(id),
         // Only Hadoop's masters have these.
         Resized { .. } | ResizeRefused(_) | Amended | TokenRenewed => return None,
     })

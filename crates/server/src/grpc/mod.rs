@@ -4,6 +4,7 @@ mod applications;
 mod directory;
 mod masters;
 mod nodes;
+mod queues;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use hawser_api::pb::applications_server::ApplicationsServer;
 use hawser_api::pb::directory_server::DirectoryServer;
 use hawser_api::pb::masters_server::MastersServer;
 use hawser_api::pb::nodes_server::NodesServer;
+use hawser_api::pb::queues_server::QueuesServer;
 use hawser_api::{Convert, MAX_REQUEST_BYTES};
 use hawser_model::Principal;
 use hawser_state::Refusal;
@@ -49,7 +51,7 @@ pub(crate) fn routes(service: &Arc<Service>) -> Routes {
     }
     let routes =
         service.replica.routes().add_service(guarded!(DirectoryServer)).add_service(guarded!(ApplicationsServer));
-    routes.add_service(guarded!(MastersServer)).add_service(guarded!(NodesServer))
+    routes.add_service(guarded!(MastersServer)).add_service(guarded!(NodesServer)).add_service(guarded!(QueuesServer))
 }
 
 fn open<T>(request: Request<T>) -> Result<(Principal, T), Error> {
@@ -76,7 +78,9 @@ impl From<Error> for Status {
                 Refusal::QueueFull { .. } | Refusal::OutOfIds => Code::ResourceExhausted,
                 Refusal::ApplicationEnded(_) | Refusal::StaleAttempt(_) => Code::Aborted,
                 Refusal::StaleNode => Code::Unavailable,
-                Refusal::UnknownQueue { .. }
+                Refusal::Queue(_)
+                | Refusal::QueuesChanged
+                | Refusal::ForeignLabel { .. }
                 | Refusal::ContainerTooLarge { .. }
                 | Refusal::NoNodeFits { .. }
                 | Refusal::NoRoomBesideMaster { .. }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hawser_api::{Convert, stored};
 use hawser_model::UnixMs;
 use hawser_raft::NotLeader;
-use hawser_scheduler::{Conditions, plan};
+use hawser_scheduler::Conditions;
 use hawser_state::Command;
 use hawser_state::command::{Acknowledge, TrimHistory};
 use prost::Message;
@@ -86,7 +86,7 @@ fn decide(
         verdicts = liveness.sweep(&cluster, at);
         verdicts.extend(deadlines::due(&cluster, service.settings.hadoop.master_token_interval, now));
     }
-    let plan = plan(&cluster, Conditions { now, silent: liveness.silent() });
+    let plan = leader.scheduler.lock().plan(&cluster, Conditions { now, silent: liveness.silent() });
     let keep = service.settings.max_finished_applications;
     let trim = (cluster.facts().archive.len() > keep as usize).then(|| TrimHistory { keep }.into());
     let again_in = plan.again_in;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use hawser_model::{AttemptId, Cursor};
 use hawser_raft::{NotLeader, Term};
+use hawser_scheduler::Scheduler;
 use hawser_state::Effect;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -32,6 +33,8 @@ pub(crate) struct Leader {
     pub term: Term,
     pub proposals: Proposals,
     pub liveness: Mutex<Liveness>,
+    /// Taken after the state and after `liveness`.
+    pub scheduler: Mutex<Scheduler>,
     pub links: Links,
     pub watchers: Watchers,
     /// How far masters have read, yet to be logged.
@@ -105,6 +108,7 @@ async fn lead(service: &Service, term: Term) -> Result<(), NotLeader> {
         term,
         proposals,
         liveness: Mutex::new(Liveness::new(service.settings.clone(), &service.machine.cluster(), Instant::now())),
+        scheduler: Mutex::default(),
         links: Links::default(),
         watchers: Watchers::default(),
         cursors: Mutex::default(),

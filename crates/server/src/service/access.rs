@@ -83,7 +83,7 @@ impl Service {
     }
 
     /// For a call that makes an application. One that has ended may still read while its master exits, but no more.
-    pub(super) async fn submitter(&self, caller: &Principal) -> Result<Client> {
+    pub(super) async fn maker(&self, caller: &Principal) -> Result<Client> {
         let client = self.client(caller).await?;
         client.application.map_or(Ok(()), |own| self.cluster().live(own).map(drop))?;
         Ok(client)
@@ -94,10 +94,16 @@ impl Service {
         Ok((self.client(caller).await?, self.confirmed_leader().await?))
     }
 
-    /// For a call that changes an application. Also gives how that stands.
+    /// For a call that changes an application, which those who administer its queue may do too. Also gives how that stands.
     pub(super) async fn owner(&self, caller: &Principal, id: ApplicationId) -> Result<(Client, ApplicationReport)> {
         let (client, _) = self.reader(caller).await?;
         let report = self.stored_report(&self.cluster(), id)?;
+        if client.application.is_none() && !client.owns(&report) {
+            let (queues, submitter) = self.submitter_of(client.user.clone()).await?;
+            if submitter.administers(&queues, &report.queue) {
+                return Ok((client, report));
+            }
+        }
         client.check_owns(&report).map(|()| (client, report))
     }
 }

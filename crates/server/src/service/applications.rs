@@ -1,10 +1,11 @@
 //! How people submit and change applications.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use hawser_api::token;
 use hawser_model::limits::{DIAGNOSTICS_BYTES, keep_end};
-use hawser_model::{ApplicationId, AttemptId, ContainerId, Principal, Signal, Submission};
+use hawser_model::{ApplicationId, AttemptId, ContainerId, Principal, QueuePath, Signal, Submission, User};
 use hawser_state::command::{Adjust, Adjustment, FailAttempt, Kill, Reserve, Submit};
 use hawser_state::{Order, Refusal, Reply};
 
@@ -19,23 +20,55 @@ fn application_of(reply: Reply) -> ApplicationId {
 
 impl Service {
     pub async fn reserve(&self, caller: &Principal) -> Result<ApplicationId> {
-        self.commit(Reserve { user: self.submitter(caller).await?.user }).await.map(application_of)
+        self.commit(Reserve { user: self.maker(caller).await?.user }).await.map(application_of)
     }
 
     /// Also gives the token of an unmanaged master.
     pub async fn submit(&self, caller: &Principal, submission: Submission) -> Result<(ApplicationId, Option<String>)> {
-        let client = self.submitter(caller).await?;
+        let client = self.maker(caller).await?;
         // `apply` checks it too, but what is too large must not reach the log.
         submission.validate()?;
-        let command =
-            Submit { user: client.user.clone(), submission: Arc::new(submission), parent: client.application };
-        let id = application_of(self.commit(command).await?);
+        let id = match self.route(&client.user, &submission).await? {
+            ControlFlow::Break(known) => known,
+            ControlFlow::Continue(queue) => {
+                let (user, submission) = (client.user.clone(), Arc::new(submission));
+                application_of(self.commit(Submit { user, submission, queue, parent: client.application }).await?)
+            }
+        };
         let cluster = self.cluster();
         // A repeated key or id gives an earlier application, which need not be the caller's to run.
         let is_to_run =
             cluster.application(id).is_some_and(|it| it.submission.master.is_none() && client.owns(&it.report()));
         let master = Principal::Master { attempt: AttemptId { application: id, number: 1 }, generation: 0 };
         Ok((id, is_to_run.then(|| token::issue(&cluster.facts().identity.key, &master))))
+    }
+
+    /// Its queue; or if it would be refused now and is the repeat of a call that succeeded, its application.
+    async fn route(&self, user: &User, submission: &Submission) -> Result<ControlFlow<ApplicationId, QueuePath>> {
+        let route = async || -> Result<_> {
+            let (queues, submitter) = self.submitter_of(user.clone()).await?;
+            Ok(submitter.route(&queues, &submission.name, &submission.queue))
+        };
+        self.leader().await?;
+        if let Ok(queue) = route().await? {
+            return Ok(ControlFlow::Continue(queue));
+        }
+        self.confirmed_leader().await?;
+        let known = self.cluster().already_submitted(user, submission)?;
+        Ok(match known {
+            Some(known) => ControlFlow::Break(known),
+            None => ControlFlow::Continue(route().await?.map_err(Refusal::Queue)?),
+        })
+    }
+
+    /// Whoever moves it must be allowed to submit there, unless they are an administrator.
+    pub async fn move_to_queue(&self, caller: &Principal, id: ApplicationId, name: &QueuePath) -> Result<()> {
+        let (queues, submitter) = self.submitter_of(self.owner(caller, id).await?.0.user).await?;
+        let path = queues.resolve(name).map_err(Refusal::Queue)?;
+        if !matches!(caller, Principal::Person { is_admin: true, .. }) {
+            submitter.check_may_submit(&queues, &path).map_err(Refusal::Queue)?;
+        }
+        self.commit(Adjust { application: id, adjustment: Adjustment::Queue(path) }).await.map(drop)
     }
 
     /// `reason` may be empty.

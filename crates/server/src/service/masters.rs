@@ -62,9 +62,8 @@ impl<'a> Mail<'a> {
         self.application.containers.values().filter(move |it| !it.grant.id.is_master() && it.grant.serial < before)
     }
 
-    /// What is free in the cluster.
     pub fn headroom(self) -> Resources {
-        self.cluster.index().capacity.less(&self.cluster.index().used)
+        hawser_scheduler::headroom(self.cluster, self.application)
     }
 }
 

@@ -5,6 +5,7 @@ mod applications;
 mod managers;
 mod masters;
 mod nodes;
+mod queues;
 mod reports;
 pub(crate) mod sealing;
 
@@ -22,6 +23,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use managers::{Holdings, Instructions};
 pub use masters::{Exchange, Mail, Wait};
+pub use queues::Queueing;
 pub use reports::{Answer, Query, Unless};
 
 use crate::leader::Leader;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use hawser_api::token::{self, NodeKey};
 use hawser_model::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptReport, ContainerReport, LogSource, NodeId, NodeName,
-    NodeReport, Principal, QueueReport, UnixMs,
+    NodeReport, Principal, UnixMs, Why,
 };
-use hawser_scheduler::{Conditions, explain};
+use hawser_scheduler::Conditions;
 use hawser_state::{Application, Cluster, Refusal};
 
 use super::access::Client;
@@ -37,6 +37,7 @@ pub struct Unless {
 
 pub struct Answer {
     pub report: ApplicationReport,
+    pub why: Option<Why>,
     pub attempts: Vec<AttemptReport>,
     pub containers: Vec<ContainerReport>,
     pub log_sources: Vec<LogSource>,
@@ -78,8 +79,8 @@ impl Service {
             let master = Principal::Master { attempt: it.attempt.id, generation: it.attempt.renewal.generation };
             token::seal_credential(&cluster.facts().identity.key, &master)
         });
-        let report = self.as_shown(&leader, &cluster, &client, report);
-        Ok(Answer { report, attempts, containers, log_sources, master_credential })
+        let (report, why) = self.as_shown(&leader, &cluster, &client, report);
+        Ok(Answer { report, why, attempts, containers, log_sources, master_credential })
     }
 
     /// One page, and the id after which the next begins. `wanted` is also told whether the caller owns the application.
@@ -105,7 +106,7 @@ impl Service {
             let report = self.stored_report(&cluster, id)?;
             bytes += report.diagnostics.len();
             if wanted(&report, client.owns(&report)) {
-                page.push(self.as_shown(&leader, &cluster, &client, report));
+                page.push(self.as_shown(&leader, &cluster, &client, report).0);
             }
         }
         Ok((page, None))
@@ -117,11 +118,6 @@ impl Service {
         let liveness = leader.liveness.lock();
         let report = |&id: &NodeId| cluster.node_report(id, liveness.silent().contains(&id));
         Ok(cluster.index().node_ids.values().filter_map(report).collect())
-    }
-
-    pub async fn list_queues(&self, caller: &Principal) -> Result<Vec<QueueReport>> {
-        self.reader(caller).await?;
-        Ok(self.cluster().queue_reports())
     }
 
     /// Something that every client may know, read from the state.
@@ -145,18 +141,21 @@ impl Service {
         cluster: &Cluster,
         client: &Client,
         mut report: ApplicationReport,
-    ) -> ApplicationReport {
-        if let Ok(application) = cluster.live(report.id) {
-            let (liveness, now) = (leader.liveness.lock(), UnixMs(self.host.unix_ms()));
-            let wait = explain(cluster, application, Conditions { now, silent: liveness.silent() });
-            report.waiting_on = wait.map(|wait| wait.to_string()).unwrap_or_default();
-            report.progress_permille = liveness.progress_permille(application.attempt.id).unwrap_or(0);
-            report.usage = application.meter.read(now);
-        }
+    ) -> (ApplicationReport, Option<Why>) {
         if !client.owns(&report) {
             report.diagnostics.clear();
         }
-        report
+        let Ok(application) = cluster.live(report.id) else { return (report, None) };
+        let (liveness, now) = (leader.liveness.lock(), UnixMs(self.host.unix_ms()));
+        let why = leader.scheduler.lock().explain(cluster, application, Conditions { now, silent: liveness.silent() });
+        report.progress_permille = liveness.progress_permille(application.attempt.id).unwrap_or(0);
+        report.usage = application.meter.read(now);
+        if let Some(Why { summary, .. }) = &why {
+            let gap = if report.diagnostics.is_empty() { "" } else { "\n" };
+            (report.diagnostics, report.waiting_on) =
+                (format!("{}{gap}waiting on: {summary}", report.diagnostics), summary.clone());
+        }
+        (report, why)
     }
 }
 

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use hawser_model::limits::{DIAGNOSTICS_BYTES, keep_end};
 use hawser_model::{
-    ApplicationId, ApplicationState, AttemptId, FinalStatus, MasterEndpoint, QueuePath, QueueSpec, Resources, Shape,
-    UnixMs,
+    ApplicationId, ApplicationState, AttemptId, FinalStatus, MasterEndpoint, Resources, Submission, User,
 };
 
 use super::Step;
+use super::admission::{adapt, may_hold_back};
 use crate::command::{Adjust, Adjustment, Kill, Reserve, Submit, TrimHistory};
 use crate::{Application, Asks, Attempt, Cluster, Effect, Ending, Refusal, Stage, StopReason};
 
@@ -16,60 +16,16 @@ use crate::{Application, Asks, Attempt, Cluster, Effect, Ending, Refusal, Stage,
 const RESERVATIONS: usize = 100_000;
 
 impl Cluster {
-    /// Refuses a container that waiting would not help. A cluster with no nodes yet refuses nothing for its size.
-    pub(super) fn check_fits(&self, queue: &QueueSpec, shape: &Shape) -> Result<(), Refusal> {
-        let asked = || shape.size.clone();
-        match &queue.max_container {
-            Some(max) if shape.size.fits_in(max) => Ok(()),
-            Some(max) => {
-                Err(Refusal::ContainerTooLarge { queue: queue.path.clone(), asked: asked(), max: max.clone() })
+    /// The application that this submission has already made, if it has. It is refused if its id is another's.
+    pub fn already_submitted(&self, user: &User, submission: &Submission) -> Result<Option<ApplicationId>, Refusal> {
+        let by_key = submission.key.as_ref().and_then(|key| self.index.keys.get(&(user.clone(), key.clone())));
+        match (by_key, submission.id.filter(|id| self.facts.reserved.get(id) != Some(user))) {
+            (None, Some(id)) => {
+                let archived = || self.facts.archive.iter().rev().find(|archived| archived.id == id).map(|it| &it.user);
+                let owner = self.application(id).map(|application| &application.user).or_else(archived);
+                if owner == Some(user) { Ok(Some(id)) } else { Err(Refusal::NotReserved(id)) }
             }
-            None if self.index.node_shapes.is_empty() || self.nodes_that_fit(shape).next().is_some() => Ok(()),
-            None => {
-                let sizes = self.index.node_shapes.keys().filter(|node| node.partition == shape.partition);
-                let largest = sizes.map(|node| node.size.clone()).reduce(|most, size| most.widened(&size));
-                Err(largest.map_or_else(
-                    || Refusal::EmptyPartition(shape.partition.clone()),
-                    |largest| Refusal::NoNodeFits { asked: asked(), largest },
-                ))
-            }
-        }
-    }
-
-    fn queue_with_room(&self, name: &QueuePath) -> Result<&QueueSpec, Refusal> {
-        let queue = self.queue(name)?;
-        if self.index.demand.queue(&queue.path).map_or(0, |load| load.applications) >= queue.max_applications {
-            return Err(Refusal::QueueFull { queue: queue.path.clone(), limit: queue.max_applications });
-        }
-        Ok(queue)
-    }
-
-    /// The most of each resource that one container may be asked to have. `None` before any node has joined.
-    pub fn largest_container(&self, queue: Option<&QueueSpec>) -> Option<Resources> {
-        let sizes = self.index.node_shapes.keys().map(|node| node.size.clone());
-        queue.and_then(|queue| queue.max_container.clone()).or_else(|| sizes.reduce(|most, size| most.widened(&size)))
-    }
-
-    /// The capacities that could hold `shape`, once for each node.
-    fn nodes_that_fit(&self, shape: &Shape) -> impl Iterator<Item = &Resources> {
-        let shapes = self.index.node_shapes.iter();
-        let fitting = shapes.filter(|(node, _)| node.partition == shape.partition && shape.size.fits_in(&node.size));
-        fitting.flat_map(|(node, &count)| std::iter::repeat_n(&node.size, count as usize))
-    }
-
-    /// Refuses a task that only the master's own node could hold, and not beside the master.
-    fn check_fits_beside(&self, master: &Shape, task: &Shape) -> Result<(), Refusal> {
-        let only = |shape| {
-            let mut nodes = self.nodes_that_fit(shape);
-            nodes.next().filter(|_| nodes.next().is_none())
-        };
-        match (only(master), only(task)) {
-            (Some(one), Some(other))
-                if one == other && master.partition == task.partition && !master.size.plus(&task.size).fits_in(one) =>
-            {
-                Err(Refusal::NoRoomBesideMaster { asked: task.size.clone(), master: master.size.clone() })
-            }
-            _ => Ok(()),
+            (known, _) => Ok(known.copied()),
         }
     }
 }
@@ -95,35 +51,35 @@ impl Step<'_> {
         Ok(id)
     }
 
-    pub(super) fn submit(&mut self, Submit { user, submission, parent }: Submit) -> Result<ApplicationId, Refusal> {
-        let cluster = &*self.cluster;
+    pub(super) fn submit(&mut self, command: Submit) -> Result<ApplicationId, Refusal> {
+        let (cluster, Submit { user, mut submission, queue, parent }) = (&*self.cluster, command);
         submission.validate()?;
-        if let Some(&id) = submission.key.as_ref().and_then(|key| cluster.index.keys.get(&(user.clone(), key.clone())))
-        {
+        if let Some(id) = cluster.already_submitted(&user, &submission)? {
             return Ok(id);
         }
-        if let Some(id) = submission.id.filter(|id| cluster.facts.reserved.get(id) != Some(&user)) {
-            let archived = || cluster.facts.archive.iter().rev().find(|archived| archived.id == id).map(|it| &it.user);
-            let owner = cluster.application(id).map(|application| &application.user).or_else(archived);
-            return if owner == Some(&user) { Ok(id) } else { Err(Refusal::NotReserved(id)) };
+        let (queues, leaf) = cluster.queues_with(&queue)?;
+        cluster.check_takes(&queues, leaf, &user, None)?;
+        if submission.is_hadoop {
+            adapt(&queues, leaf, Arc::make_mut(&mut submission));
         }
-        let queue = cluster.queue_with_room(&submission.queue)?;
-        let master = submission.master.as_ref().map(|master| &master.shape);
-        submission.needs.iter().chain(master).try_for_each(|shape| cluster.check_fits(queue, shape))?;
-        if let (Some(master), Some(task), None) = (master, &submission.needs, &queue.max_container) {
-            cluster.check_fits_beside(master, task)?;
-        }
+        cluster.check_submission_fits(&queues, leaf, &submission)?;
 
-        let (queue, stage) = (queue.path.clone(), if master.is_some() { Stage::Waiting } else { Stage::Starting });
+        let stage = if submission.master.is_some() { Stage::Waiting } else { Stage::Starting };
+        let is_admitted = !may_hold_back(&queues, leaf, &user, &submission);
+        let priority = submission.priority.min(queues.scheduling.max_priority.unwrap_or(i32::MAX));
+        let asked = submission.lifetime.or(queues.inherited(leaf, |it| it.default_lifetime));
+        let lifetime = asked.into_iter().chain(queues.inherited(leaf, |it| it.max_lifetime)).min();
         let id = submission.id.map_or_else(|| self.next_id(), Ok)?;
+        self.extend_queues(queues);
         self.cluster.facts.reserved.remove(&id);
         self.cluster.index.add_key(&user, submission.key.as_ref(), id);
         let application = Application {
             id,
             user,
             queue,
-            priority: submission.priority,
-            deadline: submission.lifetime.map(|it| UnixMs(self.now.0.saturating_add(it.as_millis() as u64))),
+            priority,
+            is_admitted,
+            deadline: lifetime.map(|it| self.now.after(it)),
             parent,
             launched_at: None,
             former_attempts: Default::default(),
@@ -161,10 +117,16 @@ impl Step<'_> {
     pub(super) fn adjust(&mut self, Adjust { application: id, adjustment }: Adjust) -> Result<(), Refusal> {
         let application = self.cluster.live(id)?;
         match adjustment {
-            Adjustment::Priority(priority) => self.edit(id).priority = priority,
-            Adjustment::Deadline(deadline) => self.edit(id).deadline = Some(deadline),
-            Adjustment::Queue(queue) if queue.names(&application.queue) => {}
-            Adjustment::Queue(queue) => self.edit(id).queue = self.cluster.queue_with_room(&queue)?.path.clone(),
+            Adjustment::Priority(priority) => {
+                self.edit(id).priority = priority.min(self.cluster.queues().scheduling.max_priority.unwrap_or(i32::MAX))
+            }
+            Adjustment::Deadline(deadline) => {
+                let longest = self.cluster.queues().inherited(self.cluster.queue_of(application), |it| it.max_lifetime);
+                let latest = longest.map_or(deadline, |it| application.submitted_at.after(it));
+                self.edit(id).deadline = Some(deadline.min(latest));
+            }
+            Adjustment::Queue(queue) if queue == application.queue => {}
+            Adjustment::Queue(queue) => self.move_to(id, queue)?,
             Adjustment::TrackingUrl(tracking_url) => {
                 let endpoint = MasterEndpoint { tracking_url, ..application.attempt.endpoint.clone() };
                 endpoint.validate()?;

@@ -17,6 +17,9 @@ impl Step<'_> {
     /// The plan was made from an older state, so each spot is checked again, and dropped if it is stale.
     pub(super) fn place(&mut self, Place { attempt: id, key, spots }: Place) -> Result<(), Refusal> {
         let application = self.cluster.attempt(id)?;
+        if !application.is_admitted {
+            return Ok(());
+        }
         let for_master = key.is_none();
         let master_key = || application.waiting_master().map(|master| Arc::new(AskKey::new(0, master.shape.clone())));
         let Some(key) = key.or_else(master_key) else { return Ok(()) };
@@ -64,7 +67,9 @@ impl Step<'_> {
             if !application.nodes.contains(&node_id) {
                 application.nodes.insert(node_id);
             }
-            application.containers.insert(grant.id, Container { grant, phase: Phase::Granted, wanted_size: None });
+            application
+                .containers
+                .insert(grant.id, Container { grant, phase: Phase::Granted, wanted_size: None, warned_at: None });
         }
         Ok(())
     }
@@ -163,6 +168,7 @@ impl Step<'_> {
             }
         }
         let Cluster { facts, index } = &mut *self.cluster;
+        index.warned.remove(&id);
         index.remove_container(&facts.nodes[node.index()], &grant);
     }
 }

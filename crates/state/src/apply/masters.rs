@@ -80,9 +80,13 @@ impl Step<'_> {
         if cursor < attempt.outbox.start {
             return Err(Refusal::BadCursor { cursor, start: attempt.outbox.start, end: attempt.outbox.end() });
         }
-        let queue = cluster.queue(&application.queue)?;
+        let (queues, queue) = (cluster.queues(), cluster.queue_of(application));
+        // If the rounding changes, rows from before stay until they are granted, and their master gives those back.
+        for ask in change.asks.iter_mut().filter(|_| is_hadoop) {
+            ask.key.shape.size = queues.scheduling.round(&ask.key.shape.size);
+        }
         let wanted = change.asks.iter().filter(|ask| ask.count > 0 && ask.place == Place::Any);
-        wanted.into_iter().try_for_each(|ask| cluster.check_fits(queue, &ask.key.shape))?;
+        wanted.into_iter().try_for_each(|ask| cluster.check_fits(queues, queue, &ask.key.shape))?;
         if let Some(foreign) = change.releases.iter().find(|it| it.application() != id.application || it.is_master()) {
             return Err(Refusal::ForeignContainer(*foreign));
         }

@@ -1,10 +1,13 @@
 //! Applies one command. Each handler checks everything before it changes anything.
 
+mod admission;
 mod applications;
 mod attempts;
 mod containers;
 mod masters;
 mod nodes;
+mod preemption;
+mod queues;
 mod resizing;
 
 use std::collections::BTreeSet;
@@ -43,6 +46,11 @@ impl Cluster {
             Command::AskResize(command) => step.ask_resize(command).map(done),
             Command::Grow(command) => step.grow(command).map(done),
             Command::RenewToken(command) => step.renew_token(command).map(done),
+            Command::SetQueues(command) => step.set_queues(command).map(done),
+            Command::PruneQueues(_) => step.prune_queues().map(done),
+            Command::Admit(command) => step.admit(command).map(done),
+            Command::Warn(command) => step.warn(command).map(done),
+            Command::Preempt(command) => step.preempt(command).map(done),
             Command::Cleared(command) => step.cleared(command).map(done),
             Command::TrimHistory(command) => step.trim_history(command).map(done),
             Command::Register(command) => step.register(command).map(done),
@@ -84,7 +92,7 @@ impl Step<'_> {
             if application.ending.is_some() && application.containers.is_empty() {
                 self.archive(id);
             } else {
-                index.demand.update(application);
+                index.update_application(&facts.queues, application);
             }
             self.effects.push(Effect::Changed(id));
         }
@@ -96,7 +104,7 @@ impl Step<'_> {
         let Cluster { facts, index } = &mut *self.cluster;
         let (user, submission) = (application.user.clone(), &application.submission);
         facts.archive.push_back(Archived { id, user, key: submission.key.clone() });
-        index.demand.remove(id);
+        index.remove_application(&facts.queues, id);
         index.archived.insert(id);
         // A lost node removes everything before it joins again.
         let is_running = |node: &&NodeId| facts.nodes[node.index()].state == NodeState::Running;

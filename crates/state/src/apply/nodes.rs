@@ -17,6 +17,11 @@ impl Cluster {
         node.filter(|node| node.incarnation == agent.incarnation && node.state == NodeState::Running)
             .ok_or(Refusal::StaleNode)
     }
+
+    /// Whether the node has more in use than `spec` would hold.
+    pub(super) fn overflows(&self, node: NodeId, spec: &NodeSpec) -> bool {
+        !self.index.loads[node.index()].used.fits_in(&self.queues().scheduling.usable(&spec.capacity))
+    }
 }
 
 /// The two kinds are let in by different credentials, so neither may come by the other's keys.
@@ -58,7 +63,7 @@ impl Step<'_> {
         let node = self.cluster.agent(agent)?;
         require!(node.spec.name == spec.name, "a node cannot change its name");
         check_same_kind(&node.spec, &spec)?;
-        let shrunk = !self.cluster.index.loads[agent.node.index()].used.fits_in(&spec.capacity);
+        let shrunk = self.cluster.overflows(agent.node, &spec);
         // Masters were given the old address, and could never start those that they have not yet.
         let tasks = self.cluster.containers_on(agent.node).filter(|it| !it.grant.id.is_master());
         let stranded: Vec<_> = tasks.filter(|_| node.spec.address != spec.address).map(|it| it.grant.id).collect();

@@ -20,10 +20,10 @@ impl Cluster {
         if grant.version != resize.version {
             return Err(ResizeFault::WrongVersion);
         }
-        let limit = self.queue(&application.queue).ok().and_then(|queue| queue.max_container.as_ref());
-        let limits = self.node(grant.node).map(|node| &node.spec.capacity).into_iter().chain(limit);
+        let is_allowed = self.queues().allows_container(self.queue_of(application), size)
+            && self.node(grant.node).is_some_and(|node| size.fits_in(&node.spec.capacity));
         let is_in_range = match resize.grows {
-            true => grant.key.shape.size.fits_in(size) && limits.into_iter().all(|limit| size.fits_in(limit)),
+            true => grant.key.shape.size.fits_in(size) && is_allowed,
             false => size.fits_in(&grant.key.shape.size),
         };
         (is_in_range && size.validate().is_ok()).then_some(container).ok_or(ResizeFault::OutOfRange)
@@ -31,7 +31,7 @@ impl Cluster {
 }
 
 impl Step<'_> {
-    pub(super) fn ask_resize(&mut self, AskResize { attempt, cursor, resizes }: AskResize) -> Result<(), Refusal> {
+    pub(super) fn ask_resize(&mut self, AskResize { attempt, cursor, mut resizes }: AskResize) -> Result<(), Refusal> {
         require!(resizes.len() <= CHANGE_ITEMS, "a change resizes at most {CHANGE_ITEMS} containers");
         let outbox = &self.cluster.registered(attempt, cursor)?.attempt.outbox;
         if cursor < outbox.start {
@@ -39,6 +39,8 @@ impl Step<'_> {
         }
         // A master that resizes and reads nothing must not fill the servers' memory.
         require!(outbox.events.len() < CHANGE_ITEMS, "a master must read its events before it resizes more");
+        let scheduling = &self.cluster.queues().scheduling;
+        resizes.iter_mut().filter(|it| it.size.memory_mb > 0).for_each(|it| it.size = scheduling.round(&it.size));
         // A call that is repeated must not be answered twice.
         let answered: BTreeSet<_> = (outbox.unread(cursor).iter())
             .filter_map(|event| match event {

@@ -1,19 +1,24 @@
 //! What is derived from the facts, so that a plan costs what it grants and not the size of the cluster.
 //! Every replica keeps it up, so a new leader plans at once.
 
+mod census;
 mod demand;
 mod pools;
+mod supply;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_model::{
-    ApplicationId, ContainerId, Grant, GrantSerial, NodeId, NodeName, NodeState, Resources, Shape, User,
+    ApplicationId, ContainerId, Grant, GrantSerial, NodeId, NodeName, NodeState, Partition, QueueTree, Resources,
+    Shape, User,
 };
 
-pub use demand::{Demand, QueueLoad, Rank, Want};
+pub use census::{Census, Count, Rank};
+pub use demand::{Demand, Line, PartitionLoad, QueueLoad, UserLoad, Want};
 pub use pools::{Pool, PoolId, Pools, Room, Seat};
+pub use supply::{Stamp, Supply};
 
-use crate::{Facts, Node, Phase};
+use crate::{Application, Facts, Node, Phase};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLoad {
@@ -38,7 +43,16 @@ pub struct Index {
     /// Of the running nodes.
     pub capacity: Resources,
     pub used: Resources,
+    /// Of the partitions that have a running node.
+    pub supplies: BTreeMap<Option<Partition>, Supply>,
     pub demand: Demand,
+    pub census: Census,
+    /// What each application holds on nodes that have a label.
+    labelled: BTreeMap<ApplicationId, BTreeMap<Partition, Resources>>,
+    /// What is added to each node's vcores where they do not count.
+    spare_vcores: u64,
+    /// The containers whose masters have been warned, until they end.
+    pub warned: BTreeSet<ContainerId>,
     pub unlaunched: BTreeMap<GrantSerial, ContainerId>,
     /// The containers that wait for a larger size.
     pub growing: BTreeSet<ContainerId>,
@@ -49,12 +63,11 @@ pub struct Index {
 
 impl Index {
     pub(crate) fn build(facts: &Facts) -> Self {
-        let mut index = Self::default();
+        let mut index = Self { spare_vcores: spare_vcores(&facts.queues), ..Self::default() };
         for node in &facts.nodes {
             index.add_node(node);
         }
         for application in facts.applications.values() {
-            index.demand.update(application);
             index.add_key(&application.user, application.submission.key.as_ref(), application.id);
             for container in application.containers.values() {
                 let grant = &container.grant;
@@ -65,13 +78,41 @@ impl Index {
                 if container.phase != Phase::Granted {
                     index.unlaunched.remove(&grant.serial);
                 }
+                index.warned.extend(container.warned_at.map(|_| grant.id));
             }
+            index.update_application(&facts.queues, application);
         }
         for archived in &facts.archive {
             index.archived.insert(archived.id);
             index.add_key(&archived.user, archived.key.as_ref(), archived.id);
         }
         index
+    }
+
+    pub(crate) fn update_application(&mut self, queues: &QueueTree, application: &Application) {
+        let Some(queue) = queues.id(&application.queue) else { return };
+        self.census.update(queues, queue, application);
+        self.demand.update(queues, queue, application, self.labelled.get(&application.id));
+    }
+
+    pub(crate) fn remove_application(&mut self, queues: &QueueTree, id: ApplicationId) {
+        self.census.remove(queues, id);
+        self.demand.remove(queues, id);
+    }
+
+    /// After a queue has been added, which leaves the ids of the others as they were.
+    pub(crate) fn forget_shares(&mut self) {
+        self.supplies.values_mut().for_each(Supply::forget_shares);
+    }
+
+    /// `facts` already holds the new queues.
+    pub(crate) fn replace_queues(&mut self, facts: &Facts) {
+        self.forget_shares();
+        (self.census, self.demand) = Default::default();
+        facts.applications.values().for_each(|application| self.update_application(&facts.queues, application));
+        if std::mem::replace(&mut self.spare_vcores, spare_vcores(&facts.queues)) != self.spare_vcores {
+            facts.nodes.iter().enumerate().for_each(|(id, node)| self.refresh_free(NodeId(id as u32), node));
+        }
     }
 
     pub(crate) fn add_key(&mut self, user: &User, key: Option<&String>, id: ApplicationId) {
@@ -102,6 +143,10 @@ impl Index {
         if before.state == NodeState::Running {
             self.running_nodes -= 1;
             self.capacity = self.capacity.less(&before.spec.capacity);
+            let partition = &before.spec.partition;
+            if self.supplies.get_mut(partition).is_some_and(|supply| supply.remove(&before.spec.capacity) == 0) {
+                self.supplies.remove(partition);
+            }
         }
         if (&before.spec.rack, &before.spec.partition) != (&after.spec.rack, &after.spec.partition) {
             self.pools = Pools::default();
@@ -119,6 +164,7 @@ impl Index {
         if node.state == NodeState::Running {
             self.running_nodes += 1;
             self.capacity = self.capacity.plus(&node.spec.capacity);
+            self.supplies.entry(node.spec.partition.clone()).or_default().add(&node.spec.capacity);
         }
         self.refresh_free(id, node);
     }
@@ -132,6 +178,10 @@ impl Index {
         }
         self.used = self.used.plus(size);
         self.unlaunched.insert(grant.serial, grant.id);
+        if let Some(label) = &grant.key.shape.partition {
+            let held = self.labelled.entry(grant.id.application()).or_default().entry(label.clone()).or_default();
+            *held = held.plus(size);
+        }
         self.refresh_free(grant.node, node);
     }
 
@@ -143,6 +193,15 @@ impl Index {
             load.used_by_masters = load.used_by_masters.less(size);
         }
         self.used = self.used.less(size);
+        if let Some(label) = &grant.key.shape.partition
+            && let Some(all) = self.labelled.get_mut(&grant.id.application())
+        {
+            all.entry(label.clone()).and_modify(|held| *held = held.less(size));
+            all.retain(|_, held| *held != Resources::default());
+            if all.is_empty() {
+                self.labelled.remove(&grant.id.application());
+            }
+        }
         self.unlaunched.remove(&grant.serial);
         self.refresh_free(grant.node, node);
     }
@@ -150,7 +209,7 @@ impl Index {
     fn refresh_free(&mut self, id: NodeId, node: &Node) {
         let load = &mut self.loads[id.index()];
         load.free = match node.state {
-            NodeState::Running => node.spec.capacity.less(&load.used),
+            NodeState::Running => node.spec.capacity.plus(&Resources::new(0, self.spare_vcores)).less(&load.used),
             NodeState::Lost => Resources::default(),
         };
         self.pools.set_free(id, &load.free);
@@ -159,4 +218,8 @@ impl Index {
 
 fn shape_of(node: &Node) -> Shape {
     Shape { size: node.spec.capacity.clone(), partition: node.spec.partition.clone() }
+}
+
+fn spare_vcores(queues: &QueueTree) -> u64 {
+    queues.scheduling.usable(&Resources::default()).vcores
 }

@@ -19,6 +19,7 @@ pub struct Room {
 }
 
 impl Room {
+    #[inline]
     pub fn of(free: &Resources) -> Self {
         Self {
             memory_mb: free.memory_mb,
@@ -29,6 +30,7 @@ impl Room {
     }
 
     #[must_use]
+    #[inline]
     pub fn widened(self, other: Self) -> Self {
         Self {
             memory_mb: self.memory_mb.max(other.memory_mb),
@@ -38,6 +40,7 @@ impl Room {
         }
     }
 
+    #[inline]
     pub fn may_hold(self, need: Self) -> bool {
         self.widened(need) == self
     }
@@ -53,10 +56,13 @@ pub struct Pool {
 impl Pool {
     pub const ROOT: usize = 1;
 
-    pub fn room(&self, position: usize) -> Room {
-        self.tree[position]
+    /// By position.
+    #[inline]
+    pub fn rooms(&self) -> &[Room] {
+        &self.tree
     }
 
+    #[inline]
     pub fn is_leaf(&self, position: usize) -> bool {
         position >= self.width()
     }
@@ -100,6 +106,12 @@ impl Pool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PoolId(usize);
 
+impl PoolId {
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
     pub pool: PoolId,
@@ -120,10 +132,12 @@ impl Pools {
         self.ids.get(&(partition.clone(), rack.cloned(), stock)).copied()
     }
 
+    #[inline]
     pub fn get(&self, id: PoolId) -> &Pool {
         &self.pools[id.0]
     }
 
+    #[inline]
     pub fn seats(&self, node: NodeId) -> [Seat; 2] {
         self.seats[node.index()]
     }

@@ -1,0 +1,132 @@
+//! The free room of one partition's nodes, as it will be once the plan so far is applied: the state's index, with a few
+//! changes on top.
+
+use std::collections::BTreeSet;
+
+use hawser_model::{NodeId, Partition, Rack, Resources};
+use hawser_state::index::{Index, Pool, PoolId, Room};
+use rustc_hash::FxHashMap;
+
+/// The order of its maps cannot reach a plan.
+pub(crate) struct Nodes<'a> {
+    index: &'a Index,
+    partition: &'a Option<Partition>,
+    whole: Reach,
+    free: FxHashMap<NodeId, Resources>,
+    rooms: Vec<Changes>,
+}
+
+/// Where a container may go: among our own nodes, and among stock NodeManagers.
+pub(crate) type Reach = [Option<PoolId>; 2];
+
+/// To one pool's tree. A plan that changes much of it is quicker on a copy.
+#[derive(Clone)]
+enum Changes {
+    Few(FxHashMap<usize, Room>),
+    All(Vec<Room>),
+}
+
+impl<'a> Nodes<'a> {
+    pub fn new(index: &'a Index, partition: &'a Option<Partition>) -> Self {
+        let whole = [false, true].map(|stock| index.pools.find(partition, None, stock));
+        Self { index, partition, whole, free: FxHashMap::default(), rooms: Vec::new() }
+    }
+
+    /// Makes them look full.
+    pub fn hide(&mut self, nodes: &BTreeSet<NodeId>) {
+        for &node in nodes {
+            if self.whole.contains(&Some(self.index.pools.seats(node)[0].pool)) {
+                self.set_free(node, Resources::default());
+            }
+        }
+    }
+
+    pub fn reach(&self, rack: Option<&Rack>, is_hadoop: bool) -> Reach {
+        let in_rack = |rack| [false, true].map(|stock| self.index.pools.find(self.partition, Some(rack), stock));
+        let [own, stock] = rack.map_or(self.whole, in_rack);
+        [own, stock.filter(|_| is_hadoop)]
+    }
+
+    pub fn free(&self, node: NodeId) -> &Resources {
+        self.free.get(&node).unwrap_or_else(|| &self.index.loads[node.index()].free)
+    }
+
+    /// Or as much of it as there is.
+    pub fn take(&mut self, node: NodeId, size: &Resources) {
+        self.set_free(node, self.free(node).less(size));
+    }
+
+    pub fn give(&mut self, node: NodeId, size: &Resources) {
+        self.set_free(node, self.free(node).plus(size));
+    }
+
+    pub fn most_free_memory(&self) -> u64 {
+        self.whole.into_iter().flatten().map(|pool| self.room(pool, Pool::ROOT).memory_mb).max().unwrap_or(0)
+    }
+
+    /// False only if no node has room.
+    pub fn may_hold(&self, size: &Resources, is_hadoop: bool) -> bool {
+        let need = Room::of(size);
+        self.reach(None, is_hadoop).into_iter().flatten().any(|pool| self.room(pool, Pool::ROOT).may_hold(need))
+    }
+
+    /// A node with room that `accepts` takes. The most free memory is tried first, which spreads the load.
+    pub fn find(&self, mut pools: Reach, size: &Resources, accepts: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        if let [Some(first), Some(second)] = pools
+            && self.room(second, Pool::ROOT).memory_mb > self.room(first, Pool::ROOT).memory_mb
+        {
+            pools.reverse();
+        }
+        let (need, suits) = (Room::of(size), |node| size.fits_in(self.free(node)) && accepts(node));
+        let mut promising = pools.into_iter().flatten().filter(|&pool| self.room(pool, Pool::ROOT).may_hold(need));
+        promising.find_map(|pool| self.descend(pool, Pool::ROOT, need, &suits))
+    }
+
+    fn descend(&self, pool: PoolId, position: usize, need: Room, suits: &impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let tree = self.index.pools.get(pool);
+        if tree.is_leaf(position) {
+            return tree.node_at(position).filter(|&node| suits(node));
+        }
+        let mut branches = [position * 2, position * 2 + 1].map(|child| (child, self.room(pool, child)));
+        if branches[1].1.memory_mb > branches[0].1.memory_mb {
+            branches.reverse();
+        }
+        let mut promising = branches.into_iter().filter(|(_, room)| room.may_hold(need));
+        promising.find_map(|(child, _)| self.descend(pool, child, need, suits))
+    }
+
+    fn room(&self, pool: PoolId, position: usize) -> Room {
+        let changed = match self.rooms.get(pool.index()) {
+            Some(Changes::All(rooms)) => return rooms[position],
+            Some(Changes::Few(rooms)) => rooms.get(&position).copied(),
+            None => None,
+        };
+        changed.unwrap_or_else(|| self.index.pools.get(pool).rooms()[position])
+    }
+
+    fn set_free(&mut self, node: NodeId, free: Resources) {
+        for seat in self.index.pools.seats(node) {
+            let (tree, at) = (self.index.pools.get(seat.pool), seat.pool.index());
+            if self.rooms.len() <= at {
+                self.rooms.resize(at + 1, Changes::Few(FxHashMap::default()));
+            }
+            if let Changes::Few(few) = &self.rooms[at]
+                && few.len() >= tree.rooms().len() / 64
+            {
+                let mut all = tree.rooms().to_vec();
+                few.iter().for_each(|(&position, &room)| all[position] = room);
+                self.rooms[at] = Changes::All(all);
+            }
+            let (mut position, mut room) = (tree.leaf_of(seat), Room::of(&free));
+            while position >= Pool::ROOT && self.room(seat.pool, position) != room {
+                match &mut self.rooms[at] {
+                    Changes::Few(rooms) => drop(rooms.insert(position, room)),
+                    Changes::All(rooms) => rooms[position] = room,
+                }
+                room = room.widened(self.room(seat.pool, position ^ 1));
+                position /= 2;
+            }
+        }
+        self.free.insert(node, free);
+    }
+}

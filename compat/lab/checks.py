@@ -15,6 +15,7 @@ from typing import Any
 from .hawser import Hawser, hawser
 from .job import YARN_CLI, Job
 from .recipes import RECIPES, shell
+from .schedules import same_shares
 from .tools import COMPAT, Wrong, configure, expect, install, until
 from .yarn import free_ports, node_managers, yarn
 
@@ -257,6 +258,7 @@ CHECKS: dict[str, Check] = {
         for name in ["wordcount", "spark-cluster", "flink"]
         for victim in ["master", "node"]
     },
+    "schedules": partial(same_shares, range(200)),
     "stock-nodes": stock_nodes,
     "differential/own-nodes": partial(same_answers, False),
     "differential/stock-nodes": partial(same_answers, True),

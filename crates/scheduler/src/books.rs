@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hawser_model::{Factor, Order, Partition, QueueId, QueueTree, Resources, Share, User};
+use hawser_model::{Factor, Grant, Order, Partition, QueueId, QueueTree, Resources, Share, User};
 use hawser_state::Cluster;
 use hawser_state::index::{PartitionLoad, QueueLoad};
 use rustc_hash::FxHashMap;
@@ -227,6 +227,12 @@ impl<'a> Books<'a> {
         });
         let masters = |books: &mut Self| is_master.then(|| books.master_bar(leaf, user, size)).flatten();
         capped.or_else(|| masters(self)).or_else(|| self.user_bar(leaf, user))
+    }
+
+    /// What keeps a container from having `more`. A master that is its leaf's only one could have begun at any size.
+    pub fn growth_bar(&mut self, leaf: QueueId, user: &User, grant: &Grant, more: &Resources) -> Option<Wait> {
+        let is_among_masters = grant.id.is_master() && self.account(leaf).used_by_masters != grant.key.shape.size;
+        self.bar(leaf, user, more, is_among_masters)
     }
 
     /// What it would get if the queues that now have running applications were all busy.

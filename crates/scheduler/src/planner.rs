@@ -122,7 +122,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         if self.grants_left > 0
             && grant.key.shape.partition == *self.partition
             && more.fits_in(self.nodes.free(grant.node))
-            && self.books.bar(leaf, user, &more, false).is_none()
+            && self.books.growth_bar(leaf, user, grant, &more).is_none()
         {
             self.nodes.take(grant.node, &more);
             self.books.charge(leaf, user, &more, container.is_master());

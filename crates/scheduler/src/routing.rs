@@ -16,9 +16,18 @@ impl Submitter {
 
     /// The whole path of a leaf that is there or may be created, and that takes this user's applications.
     pub fn route(&self, queues: &QueueTree, application: &str, named: &QueuePath) -> Result<QueuePath, Invalid> {
-        let mut route = Route { queues, submitter: self, application, named, default: "root.default".parse()? };
-        let path = route.by_rules()?.map_or_else(|| queues.resolve(named), Ok)?;
+        let path = self.place(queues, application, named)?;
         self.check_may_submit(queues, &path).map(|()| path)
+    }
+
+    fn place(&self, queues: &QueueTree, application: &str, named: &QueuePath) -> Result<QueuePath, Invalid> {
+        let mut route = Route { queues, submitter: self, application, named, default: "root.default".parse()? };
+        route.by_rules()?.map_or_else(|| queues.resolve(named), Ok)
+    }
+
+    /// Whether the rules would put this user's application in that queue if it were named, creating it if need be.
+    pub fn would_place_in(&self, queues: &QueueTree, application: &str, path: &QueuePath) -> bool {
+        self.place(queues, application, path).is_ok_and(|it| it == *path)
     }
 
     pub fn check_may_submit(&self, queues: &QueueTree, path: &QueuePath) -> Result<(), Invalid> {

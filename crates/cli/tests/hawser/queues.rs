@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use hawser_client::Master;
+use hawser_config::{QueueFile, YarnScheduler};
 use hawser_model::*;
 use serde_json::{Value, json};
 
@@ -100,6 +101,13 @@ async fn a_bad_file_is_refused_with_its_line_and_the_cause() {
             "f.xml:3: <weight>: \"x\" is not",
         ),
         ("site.xml", class.into(), "my.Own is not Hadoop's Capacity, Fair or FIFO scheduler"),
+        ("q.toml", String::new(), "q.toml: it sets nothing"),
+        ("q.toml", "\u{feff} \r\n# Our queues\r\n".into(), "q.toml: it sets nothing"),
+        (
+            "q.toml",
+            "queue = [{name='a', minimum='60%', maximum='vcores=20%'}]".into(),
+            "q.toml:1: the minimum of root.a is over",
+        ),
         ("q.toml", "[[queue]]\nname = 'a'\nwieght = 2".into(), "q.toml:3: unknown key `wieght`"),
         ("q.toml", "\n[[queue]]\nname = 'a'\norder = 'priority'".into(), "q.toml:2: root.a holds applications"),
     ] {
@@ -118,6 +126,63 @@ async fn a_key_that_is_not_acted_on_is_listed() {
         ignored[0].as_str().unwrap().ends_with("c.xml:4: yarn.scheduler.capacity.root.a.capacty")
             && ignored.get(1).is_none()
     );
+}
+
+/// One of YARN's files, and the keys of it that are not acted on.
+fn read(scheduler: YarnScheduler, text: &str) -> (QueueTree, Vec<String>) {
+    let site = [("yarn.acl.enable".into(), "true".into())];
+    let file = QueueFile::parse(scheduler, text, &site, "f.xml".as_ref()).unwrap();
+    (file.queues, file.ignored.iter().map(|it| it.rsplit('.').next().unwrap().to_owned()).collect())
+}
+
+/// With these keys after those of one leaf, `root.a`.
+fn read_capacity(settings: &[(&str, &str)]) -> (QueueTree, Vec<String>) {
+    read(YarnScheduler::Capacity, &capacity(&[&[("root.queues", "a"), ("root.a.capacity", "100")], settings].concat()))
+}
+
+const LEAF: QueueId = QueueId(1);
+
+#[test]
+fn a_lifetime_of_0_is_none_and_a_negative_one_is_the_parents() {
+    for kind in ["maximum", "default"] {
+        let [of_root, of_leaf] = ["root", "root.a"].map(|it| format!("{it}.{kind}-application-lifetime"));
+        for (own, seconds) in [("0", None), ("-1", Some(3600)), ("60", Some(60))] {
+            let creates = ("root.auto-queue-creation-v2.enabled", "true");
+            let (tree, _) = read_capacity(&[(&of_root, "3600"), (&of_leaf, own), creates]);
+            let lifetime = |it: &QueueSpec| it.max_lifetime.or(it.default_lifetime).map(|it| it.as_secs());
+            assert_eq!(tree.inherited(LEAF, lifetime), seconds, "{kind} {own}");
+            let created = tree.to_create(&"root.new".parse().unwrap()).unwrap();
+            assert_eq!(lifetime(&created[0]).or(lifetime(tree.spec(QueueId::ROOT))), Some(3600));
+        }
+    }
+}
+
+#[test]
+fn odd_values_of_the_capacity_scheduler_mean_what_they_do_to_hadoop() {
+    let (tree, ignored) = read_capacity(&[
+        ("root.a.maximum-allocation", "memory-mb=4096,vcores=2"),
+        ("root.a.maximum-allocation-mb", "8192"),
+        ("root.a.disable_preemption", "yes"),
+    ]);
+    assert_eq!((tree.spec(LEAF).max_container.fixed("memory"), tree.spec(LEAF).is_preemptable), (Some(4096), None));
+    assert_eq!(ignored, ["disable_preemption", "maximum-allocation-mb"]);
+    for (written, read) in [(" ops\n", "@ops"), ("ann ops\r\n  ", "ann, @ops"), (" \n  ann ops\n", "ann, @ops")] {
+        let (tree, _) = read_capacity(&[("root.a.acl_administer_queue", written)]);
+        assert_eq!(tree.spec(LEAF).administrators.as_ref().unwrap().to_string(), read);
+    }
+}
+
+#[test]
+fn odd_values_of_the_fair_scheduler_mean_what_they_do_to_hadoop() {
+    let leaf = |inside: &str| {
+        let (tree, _) =
+            read(YarnScheduler::Fair, &format!("<allocations><queue name='a'>{inside}</queue></allocations>"));
+        tree.spec(LEAF).clone()
+    };
+    assert_eq!(leaf("<maxResources>150%</maxResources>").maximum.to_string(), "100% of all");
+    assert_eq!(leaf("<allowPreemptionFrom>no</allowPreemptionFrom>").is_preemptable, Some(false));
+    let crossed = leaf("<minResources>4096 mb, 1 vcores</minResources><maxResources>1024 mb, 2 vcores</maxResources>");
+    assert_eq!(crossed.maximum.to_string(), "memory=4GiB, vcores=2");
 }
 
 impl Cluster {
@@ -239,6 +304,17 @@ async fn a_bad_change_changes_nothing_and_a_good_one_outlasts_every_server() {
     assert_eq!(shares().await, ["50%", "50%"]);
     assert_eq!(cluster.hawser(&["app", "move", "--json", &app.to_string(), "a"]).await.json()["queue"], "root.a");
     cluster.apply_queues("c.xml", &without_b, &[]).await.ok();
+}
+
+#[tokio::test]
+async fn a_move_creates_no_queue_that_the_rules_would_not() {
+    let cluster = Cluster::with(1, 0, &[]).await;
+    let fair = "<allocations><queue name='a'/><queuePlacementPolicy><rule name='specified' create='false'/>\
+                <rule name='user'/></queuePlacementPolicy></allocations>";
+    cluster.apply_queues("fair.xml", fair, &[]).await.ok();
+    let app = cluster.holder("a", task_key().shape.size, 1).await.0.to_string();
+    cluster.hawser(&["app", "move", &app, "mine"]).await.fails(3, "there is no queue mine");
+    assert_eq!(cluster.hawser(&["app", "move", "--json", &app, "admin"]).await.json()["queue"], "root.admin");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! `capacity-scheduler.xml`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hawser_model::limits::{APPLICATIONS, QUEUE_DEPTH, QUEUES};
@@ -8,7 +8,7 @@ use hawser_model::{
     Amount, Delay, Factor, Invalid, Names, Order, Partition, QueuePath, QueueSpec, QueueTree, Quota, Resources, require,
 };
 
-use super::properties::{Properties, Value, acl, count, factor, flag, integer, millis, number, percent, with_unit};
+use super::properties::{Properties, Value, acl, count, factor, integer, millis, number, percent, with_unit};
 use super::site::{Draft, MAX_PRIORITY};
 use super::{capacity_checks, mappings};
 use crate::ConfigError;
@@ -47,8 +47,12 @@ impl<'a> Section<'a> {
         self.get(key)?.filter(|it| !it.text.trim().is_empty()).map(|it| it.parse(parse)).transpose()
     }
 
+    pub fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.get(key)?.map_or(Ok(None), |it| self.all.flag(&it.key))
+    }
+
     pub fn is_on(&self, key: &str) -> Result<bool> {
-        Ok(self.parse(key, flag)?.unwrap_or(false))
+        Ok(self.flag(key)?.unwrap_or(false))
     }
 
     /// What stands between `start` and `end` in its keys.
@@ -75,6 +79,8 @@ pub(super) fn read(all: &Properties, draft: &mut Draft) -> Result<()> {
     let tree = QueueTree::new(scheduling, queues, templates, Vec::new()).map_err(|it| draft.origin.error(it))?;
     capacity_checks::check(all, &tree, &draft.origin)?;
     limit_applications(all, &tree, &mut draft.queues)?;
+    lift_lifetimes(draft, |it| &mut it.max_lifetime);
+    lift_lifetimes(draft, |it| &mut it.default_lifetime);
     draft.rules = mappings::read(all, &tree)?;
     Ok(())
 }
@@ -105,7 +111,7 @@ fn scheduling(all: &Properties, draft: &mut Draft) -> Result<()> {
 
     let monitor = Section { all, prefixes: vec![MONITOR.into()] };
     let policies = all.get("yarn.resourcemanager.scheduler.monitor.policies")?;
-    it.preempts = all.parse("yarn.resourcemanager.scheduler.monitor.enable", flag)?.unwrap_or(false)
+    it.preempts = all.flag("yarn.resourcemanager.scheduler.monitor.enable")?.unwrap_or(false)
         && policies.is_none_or(|it| it.text.contains("ProportionalCapacityPreemptionPolicy"))
         && !monitor.is_on("observe_only")?;
     if it.preempts {
@@ -243,15 +249,13 @@ impl Reader<'_> {
             let read = |key| section.get(key)?.map(|it| acl(&it.text).map_err(|cause| it.error(cause))).transpose();
             (spec.submitters, spec.administrators) = (read("acl_submit_applications")?, read("acl_administer_queue")?);
         }
-        let lifetime = |key| {
-            Ok::<_, ConfigError>(
-                section.parse(key, count)?.filter(|it| *it > 0).map(|it| Duration::from_secs(it.into())),
-            )
-        };
+        // One that is negative is the parent's.
+        let seconds = |text: &str| Ok(u64::try_from(integer(text)?).ok().map(|it| it.min(u32::MAX.into())));
+        let lifetime = |key| section.parse(key, seconds).map(|it| it.flatten().map(Duration::from_secs));
         (spec.max_lifetime, spec.default_lifetime) =
             (lifetime("maximum-application-lifetime")?, lifetime("default-application-lifetime")?);
-        spec.is_preemptable = section.parse("disable_preemption", flag)?.map(|it| !it);
-        let spared_within = section.parse("intra-queue-preemption.disable_preemption", flag)?;
+        spec.is_preemptable = section.flag("disable_preemption")?.map(|it| !it);
+        let spared_within = section.flag("intra-queue-preemption.disable_preemption")?;
         let is_on = self.draft.queues.first().is_some_and(|root| root.preempts_within == Some(true));
         spec.preempts_within =
             spared_within.map(|it| !it && (is_on || spec.preempts_within.is_some())).or(spec.preempts_within);
@@ -281,9 +285,8 @@ impl Reader<'_> {
     fn largest_container(&self, section: &Section<'_>, spec: &mut QueueSpec) -> Result<()> {
         let mut own =
             section.parse("maximum-allocation", |text| vector(text.trim_matches(['[', ']'])))?.unwrap_or_default();
-        for (resource, key) in
-            [(Resources::MEMORY, "maximum-allocation-mb"), (Resources::VCORES, "maximum-allocation-vcores")]
-        {
+        let older = [(Resources::MEMORY, "maximum-allocation-mb"), (Resources::VCORES, "maximum-allocation-vcores")];
+        for (resource, key) in own.is_empty().then_some(older).into_iter().flatten() {
             let most = section.parse(key, integer)?.and_then(|it| u64::try_from(it).ok());
             own.named.extend(most.map(|most| (resource.to_owned(), Amount::Fixed(most))));
         }
@@ -295,6 +298,22 @@ impl Reader<'_> {
                 Quota { each: None, named: above.named.clone().into_iter().chain(own.named).collect() };
         }
         Ok(())
+    }
+}
+
+/// A lifetime of 0 is none, whatever the parent has. Our queues cannot undo what they inherit, so in a file with such a
+/// one the parents hand theirs down to the leaves.
+fn lift_lifetimes(draft: &mut Draft, lifetime: fn(&mut QueueSpec) -> &mut Option<Duration>) {
+    let mut all = Vec::from_iter(draft.queues.iter_mut().chain(&mut draft.templates));
+    if !all.iter_mut().any(|it| *lifetime(it) == Some(Duration::ZERO)) {
+        return;
+    }
+    let parents = all.iter_mut().filter(|it| it.is_parent);
+    let of_parents = BTreeMap::from_iter(parents.filter_map(|it| Some((it.path.clone(), lifetime(it).take()?))));
+    for leaf in all.into_iter().filter(|it| !it.is_parent) {
+        let mut lineage = std::iter::successors(leaf.path.parent(), QueuePath::parent);
+        let inherited = lineage.find_map(|it| of_parents.get(&it).copied());
+        *lifetime(leaf) = lifetime(leaf).or(inherited).filter(|it| !it.is_zero());
     }
 }
 

@@ -6,7 +6,7 @@ use hawser_model::{Amount, Factor, Partition, QueueId, QueueSpec, QueueTree, Quo
 
 use super::Origin;
 use super::capacity::Section;
-use super::properties::{Properties, flag};
+use super::properties::Properties;
 use crate::ConfigError;
 
 /// By how many percent the children of a queue may miss 100.
@@ -36,8 +36,7 @@ struct Check<'a> {
 }
 
 pub(super) fn check(all: &Properties, tree: &QueueTree, file: &Origin) -> Result<(), ConfigError> {
-    let (check, is_legacy) =
-        (Check { all, tree, file }, Section::global(all).parse("legacy-queue-mode.enabled", flag)?);
+    let (check, is_legacy) = (Check { all, tree, file }, Section::global(all).flag("legacy-queue-mode.enabled")?);
     for (id, spec) in tree.iter() {
         check.against_parent(id)?;
         if is_legacy.unwrap_or(true)
@@ -78,7 +77,7 @@ impl Check<'_> {
 
     fn against_parent(&self, id: QueueId) -> Result<(), ConfigError> {
         let (tree, spec, path) = (self.tree, self.tree.spec(id), &self.tree.spec(id).path);
-        let longest = tree.inherited(id, |it| it.max_lifetime);
+        let longest = tree.inherited(id, |it| it.max_lifetime).filter(|it| !it.is_zero());
         let is_within = longest.is_none() || spec.default_lifetime <= longest;
         self.require(is_within, spec, "default-application-lifetime", || {
             format!("the default lifetime of {path} is over its maximum")

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hawser_model::{Amount, Delay, Factor, Invalid, Order, QueuePath, QueueSpec, Quota, Resources, require};
 
 use super::fair_rules;
-use super::properties::{Properties, acl, count, factor, flag, integer, millis, number, percent, with_unit};
+use super::properties::{Properties, acl, count, factor, integer, is_true, millis, number, with_unit};
 use super::site::Draft;
 use super::xml::Element;
 use crate::ConfigError;
@@ -90,7 +90,7 @@ fn scheduling(site: &Properties, draft: &mut Draft) -> Result<(), ConfigError> {
         increment("vcores", "vcores")?.unwrap_or(1),
     );
     // A threshold is a share of the nodes, each of which beats once in an interval.
-    let is_continuous = site.parse(&key("continuous-scheduling-enabled"), flag)?.unwrap_or(false);
+    let is_continuous = site.flag(&key("continuous-scheduling-enabled"))?.unwrap_or(false);
     for (delay, level) in [(&mut it.node_delay, "node"), (&mut it.rack_delay, "rack")] {
         let time = match is_continuous {
             true => site.parse(&key(&format!("locality-delay-{level}-ms")), millis)?,
@@ -100,7 +100,7 @@ fn scheduling(site: &Properties, draft: &mut Draft) -> Result<(), ConfigError> {
         };
         *delay = Delay { time: Duration::from_millis(time.unwrap_or_default().as_millis() as u64), heartbeats: None };
     }
-    it.preempts = site.parse(&key("preemption"), flag)?.unwrap_or(false);
+    it.preempts = site.flag(&key("preemption"))?.unwrap_or(false);
     if it.preempts {
         let interval = site.parse(&key("update-interval-ms"), millis)?.unwrap_or(Duration::from_millis(500));
         it.preemption_interval = interval.max(Duration::from_millis(10));
@@ -175,10 +175,11 @@ impl Reader<'_> {
                 "fairSharePreemptionTimeout" => spec.fair_timeout = part.parse_text(timeout)?,
                 "fairSharePreemptionThreshold" => spec.fair_threshold = Some(part.parse_text(factor)?.min(Factor::ONE)),
                 // A queue beneath one that forbids it cannot allow it again.
-                "allowPreemptionFrom" => spec.is_preemptable = (!part.parse_text(flag)?).then_some(false),
+                "allowPreemptionFrom" => spec.is_preemptable = (!is_true(&part.text)).then_some(false),
                 _ => ignored.push(part.as_ignored()),
             }
         }
+        spec.maximum = spec.maximum.raised_to(&spec.minimum);
         spec.validate().map_err(|it| element.origin.error(it))?;
         children().try_for_each(|child| self.queue(at, child))
     }
@@ -205,7 +206,12 @@ fn timeout(text: &str) -> Result<Option<Duration>, Invalid> {
 /// `1024 mb, 2 vcores`, `50%`, `50% cpu, 15% memory`, or `memory-mb=1024, vcores=50%`.
 fn resources(text: &str) -> Result<Quota, Invalid> {
     let mut quota = Quota::default();
-    let share = |text: &str| percent(text.trim()).map(Amount::OfCluster);
+    // Hadoop takes more than 100%, which comes to all that there is.
+    let share = |text: &str| {
+        let percent = number(text.trim().trim_end_matches('%').trim())?;
+        require!(percent >= 0.0, "{text} is negative");
+        Factor::new(percent.min(100.0) / 100.0).map(Amount::OfCluster)
+    };
     if text.contains('=') {
         for part in text.split(',') {
             let (resource, amount) =

@@ -3,7 +3,7 @@
 use hawser_model::{Action, Create, Otherwise, QueuePath, Rule};
 
 use super::fair::PREFIX;
-use super::properties::{Properties, flag};
+use super::properties::{Properties, is_true};
 use super::xml::Element;
 use crate::ConfigError;
 
@@ -50,7 +50,7 @@ fn chosen(elements: &[&Element]) -> Result<Vec<Rule>, ConfigError> {
 }
 
 fn usual(site: &Properties) -> Result<Vec<Rule>, ConfigError> {
-    let is_on = |key: &str| site.parse(&format!("{PREFIX}{key}"), flag).map(|it| it.unwrap_or(true));
+    let is_on = |key: &str| site.flag(&format!("{PREFIX}{key}")).map(|it| it.unwrap_or(true));
     let create = if is_on("allow-undeclared-pools")? { Create::Parents } else { Create::Nothing };
     let of_user = is_on("user-as-default-queue")?.then(|| rule("root.%user", create));
     let last = (of_user.is_none() || create == Create::Nothing).then(|| rule("root.default", Create::Parents));
@@ -61,8 +61,7 @@ fn usual(site: &Properties) -> Result<Vec<Rule>, ConfigError> {
 fn written(element: &Element, may_nest: bool) -> Result<(Rule, bool), ConfigError> {
     let name = element.attribute("name").unwrap_or_default().trim();
     let error = |cause: &str| element.origin.error(format!("the rule {name:?} {cause}"));
-    let creates = element.attribute("create").map(str::trim).filter(|it| !it.is_empty()).map(flag).transpose();
-    let creates = creates.map_err(|it| element.origin.error(it))?.unwrap_or(true);
+    let creates = element.attribute("create").is_none_or(|it| it.trim().is_empty() || is_true(it));
     let nested = element.children.iter().rev().find(|it| it.name.eq_ignore_ascii_case("rule"));
     let create = if creates { Create::Parents } else { Create::Nothing };
     let (part, create, always) = match (&*name.to_ascii_lowercase(), nested) {

@@ -58,6 +58,12 @@ impl QueueFile {
         let is_xml =
             text.trim_start().starts_with('<') || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("xml"));
         if !is_xml {
+            // More likely cut short than meant, and applying it would remove every queue.
+            if text.parse::<toml::Table>().is_ok_and(|it| it.is_empty()) {
+                return Err(
+                    Origin::file(path).error("it sets nothing; for one queue, write `queue = [{name = 'default'}]`")
+                );
+            }
             let ignored = site.settings.iter().map(|(key, _)| format!("setting: {key}")).collect();
             return Ok(Self { queues: own::read(&text, path)?, ignored });
         }

@@ -62,7 +62,7 @@ impl Properties {
             match (&*element.name, part("name").map(str::trim), part("value").filter(|it| !it.is_empty())) {
                 ("configuration", ..) => self.add(element, is_ours)?,
                 ("property", Some(key), Some(value)) if self.all.get(key).is_none_or(|it| !it.is_final) => {
-                    let is_final = part("final").is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+                    let is_final = part("final").is_some_and(is_true);
                     let (value, origin, is_used) = (value.into(), element.origin.clone(), Cell::new(false));
                     self.all.insert(key.into(), Property { value, origin, is_final, is_ours: is_ours(key), is_used });
                 }
@@ -126,6 +126,15 @@ impl Properties {
         self.get(key)?.filter(|it| !it.text.trim().is_empty()).map(|it| it.parse(parse)).transpose()
     }
 
+    /// Hadoop goes by its default if the value is neither true nor false. Such a key counts as not acted on.
+    pub fn flag(&self, key: &str) -> Result<Option<bool>, ConfigError> {
+        let flag = self.parse(key, |text| Ok(text.to_ascii_lowercase().parse().ok()))?;
+        if flag == Some(None) {
+            self.all[key].is_used.set(false);
+        }
+        Ok(flag.flatten())
+    }
+
     /// The rest of each key that begins so.
     pub fn beneath<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a str> {
         self.all.range(start.to_owned()..).map_while(move |(key, _)| key.strip_prefix(start))
@@ -162,8 +171,9 @@ pub(super) fn percent(text: &str) -> Result<Factor, Invalid> {
     Factor::new(percent / 100.0)
 }
 
-pub(super) fn flag(text: &str) -> Result<bool, Invalid> {
-    text.to_ascii_lowercase().parse().map_err(|_| Invalid(format!("{text:?} is not true or false")))
+/// In the Fair scheduler's own file, any other word is false.
+pub(super) fn is_true(text: &str) -> bool {
+    text.trim().eq_ignore_ascii_case("true")
 }
 
 pub(super) fn millis(text: &str) -> Result<Duration, Invalid> {
@@ -172,8 +182,9 @@ pub(super) fn millis(text: &str) -> Result<Duration, Invalid> {
 
 /// Users, a space, and groups.
 pub(super) fn acl(text: &str) -> Result<Acl, Invalid> {
-    // Lines and indentation round it are the file's layout, and only a space that stands by itself means "no users".
-    let text = if text.contains(['\n', '\r', '\t']) { text.trim() } else { text };
+    // A new line and indentation before it are the file's layout. Only spaces by themselves mean "no users".
+    let is_indented = text.trim_start_matches(' ').starts_with(char::is_whitespace);
+    let text = if is_indented { text.trim() } else { text.trim_end() };
     let (users, groups) = text.split_once(' ').unwrap_or((text, ""));
     let (users, groups): (Names, Names) = (users.parse()?, groups.replace(' ', ",").parse()?);
     let groups = groups.0.into_iter().map(|group| if group == "*" { group } else { format!("@{group}") });

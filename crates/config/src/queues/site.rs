@@ -8,7 +8,7 @@ use hawser_model::{
     Amount, Factor, Invalid, Names, Otherwise, QueuePath, QueueSpec, QueueTree, Resources, Rule, Scheduling,
 };
 
-use super::properties::{Properties, count, flag, millis};
+use super::properties::{Properties, count, millis};
 use super::xml::Element;
 use super::{Origin, QueueFile, capacity, fair};
 use crate::ConfigError;
@@ -142,7 +142,7 @@ impl Draft {
             rules: Vec::new(),
             ignored: Vec::new(),
             origin: Origin::file(path),
-            enforces_acls: site.parse(ACLS, flag)?.unwrap_or(!site.is_whole_site),
+            enforces_acls: site.flag(ACLS)?.unwrap_or(!site.is_whole_site),
             heartbeat: site.parse(HEARTBEAT, millis)?.unwrap_or(Duration::from_secs(1)),
         })
     }

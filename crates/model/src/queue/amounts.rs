@@ -96,6 +96,17 @@ impl Amount {
         })
     }
 
+    /// False if that depends on the size of the cluster.
+    fn is_over(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Fixed(own), Self::Fixed(other)) => own > other,
+            (Self::OfParent(own), Self::OfParent(other)) | (Self::OfCluster(own), Self::OfCluster(other)) => {
+                own > other
+            }
+            _ => false,
+        }
+    }
+
     fn show(self, resource: &str) -> String {
         match self {
             Self::Fixed(amount) if resource == Resources::MEMORY => Mebibytes(amount).to_string().replace(' ', ""),
@@ -134,6 +145,19 @@ impl Quota {
 
     pub fn amounts(&self) -> impl Iterator<Item = Amount> {
         self.each.into_iter().chain(self.named.values().copied())
+    }
+
+    /// The same, but with the amounts of `least` where they are more on a cluster of any size.
+    #[must_use]
+    pub fn raised_to(&self, least: &Self) -> Self {
+        let raise =
+            |own: Option<Amount>, least: Option<Amount>| least.filter(|it| own.is_some_and(|own| it.is_over(own)));
+        let mut raised = Self { each: raise(self.each, least.each).or(self.each), named: self.named.clone() };
+        for resource in self.named.keys().chain(least.named.keys()) {
+            let amount = raise(self.get(resource), least.get(resource));
+            raised.named.extend(amount.map(|it| (resource.clone(), it)));
+        }
+        raised
     }
 
     /// Whether `size` is within each of its fixed amounts.

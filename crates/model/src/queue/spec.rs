@@ -184,6 +184,7 @@ impl QueueSpec {
         let mut bounds = [&self.maximum, &self.minimum].into_iter().chain(self.label_maximums.values());
         let has_weight = bounds.any(|bound| bound.amounts().any(|it| matches!(it, Amount::Weight(_))));
         require!(!has_weight, "only a guarantee can be a weight, and {path} has one as a maximum or a minimum");
+        require!(self.maximum.raised_to(&self.minimum) == self.maximum, "the minimum of {path} is over its maximum");
         let is_fixed = self.max_container.amounts().all(|it| matches!(it, Amount::Fixed(_)));
         require!(is_fixed, "the largest container of {path} must be in fixed amounts");
         for (what, share) in [("user minimum", self.user_minimum), ("fair threshold", self.fair_threshold)] {

@@ -138,7 +138,7 @@ impl<'a> Round<'a> {
         } else if leaf == claimant.leaf {
             return claimant.within;
         } else if self.is_fair || !claimant.across {
-            return claimant.across;
+            return claimant.across && self.leaf_can_spare(leaf, &Resources::default());
         }
         let slack = if is_capped { 0.0 } else { queues.scheduling.preemption_slack.value() };
         let is_over = |id, slack: f64| {
@@ -155,13 +155,27 @@ impl<'a> Round<'a> {
         self.measure(leaf, &left) + HAIR >= self.fair_share_of(victim, leaf)
     }
 
+    /// The same for a leaf, whose share may be held by one application while another has no use for its part.
+    fn leaf_can_spare(&mut self, leaf: QueueId, size: &Resources) -> bool {
+        let share = self.books.fair_share(leaf);
+        self.measure(leaf, &self.books.used(leaf).less(size)) + HAIR >= self.measure(leaf, &share)
+    }
+
+    /// Leaves for which this is the same may take the same containers from others.
+    pub fn vantage(&mut self, leaf: QueueId) -> Option<QueueId> {
+        match self.is_fair {
+            true => self.leaf_can_spare(leaf, &Resources::default()).then_some(leaf),
+            false => self.books.queues.parent(leaf),
+        }
+    }
+
     /// For an application in a leaf that [`Round::may_take_from`] allows. No rule lets the victim take the room back.
     pub fn may_take(&mut self, claimant: Claimant<'_>, victim: &Application, leaf: QueueId, size: &Resources) -> bool {
         let (taker, asked) = (claimant.wish.application, &claimant.wish.shape.size);
         if victim.id == taker.id {
             return false;
         } else if self.is_fair {
-            return self.can_spare(victim, leaf, size);
+            return self.can_spare(victim, leaf, size) && (leaf == claimant.leaf || self.leaf_can_spare(leaf, size));
         } else if leaf != claimant.leaf {
             return true;
         }
@@ -174,7 +188,7 @@ impl<'a> Round<'a> {
                 self.measure(leaf, &its.less(size)) + HAIR >= its_limit
                     && self.measure(leaf, &own.plus(asked)) <= own_limit + HAIR
             }
-            None if queues.spec(leaf).order() == Order::Fifo => is_outranked,
+            None if queues.spec(leaf).order() == Order::Fifo => is_outranked && victim.user == taker.user,
             None => {
                 let (its, own) = (self.used_by(victim.id).less(size), self.used_by(taker.id).plus(asked));
                 self.measure(leaf, &its) >= self.measure(leaf, &own)

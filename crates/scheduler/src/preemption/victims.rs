@@ -19,8 +19,8 @@ pub(super) struct Givers<'a> {
     uses_left: usize,
     applications: FxHashMap<QueueId, Vec<&'a Application>>,
     containers: FxHashMap<ApplicationId, Vec<&'a Container>>,
-    /// Sizes for which no node could be emptied.
-    hopeless: BTreeSet<(&'a Resources, bool)>,
+    /// Sizes for which no node could be emptied, from one [`Round::vantage`].
+    hopeless: BTreeSet<(&'a Resources, bool, Option<QueueId>)>,
 }
 
 /// The highest goes first. One whose master has been warned stays the choice, so that its time runs out.
@@ -49,8 +49,9 @@ impl<'a> Round<'a> {
             self.evict_for(victim, &mut evicted);
         }
         let is_plain = evicted.is_empty() && !claimant.within && matches!(leeway, Leeway::Anywhere);
+        let search = (size, is_hadoop, self.vantage(claimant.leaf));
         let node = self.nodes.find(self.nodes.reach(None, is_hadoop), size, suits).or_else(|| {
-            if is_plain && self.givers.hopeless.contains(&(size, is_hadoop)) {
+            if is_plain && self.givers.hopeless.contains(&search) {
                 return None;
             }
             let mut tried = FxHashSet::default();
@@ -62,7 +63,7 @@ impl<'a> Round<'a> {
         });
         let is_choosy =
             !wish.application.attempt.blacklist.is_empty() || wish.ask.is_some_and(|it| !it.1.total.relax_locality);
-        self.givers.hopeless.extend((node.is_none() && is_plain && !is_choosy).then_some((size, is_hadoop)));
+        self.givers.hopeless.extend((node.is_none() && is_plain && !is_choosy).then_some(search));
         // What was taken first may have been made needless by what was taken later.
         for victim in evicted.into_iter().rev() {
             self.spare(victim);

@@ -65,6 +65,23 @@ fn a_container_shrinks_at_once_and_grows_when_its_own_node_has_room() {
 }
 
 #[test]
+fn a_master_grows_past_the_masters_share_only_when_it_is_alone() {
+    let mut it = Harness::with_queues("queue = [{name='default', master-share='20%'}]", 1, 10);
+    let [id, other] = [(); 2].map(|()| it.try_submit(for_hadoop(managed(1, false))).unwrap());
+    it.settle();
+    it.register(id);
+    let container = it.containers(id)[0];
+    let size_once_settled = |it: &mut Harness| {
+        it.settle();
+        it.cluster.container(container).unwrap().grant.key.shape.size.clone()
+    };
+    resize(&mut it, container, 0, 4, true);
+    assert_eq!(size_once_settled(&mut it), gib(1));
+    it.end(other);
+    assert_eq!(size_once_settled(&mut it), gib(4));
+}
+
+#[test]
 fn a_token_holds_until_its_master_has_read_the_next() {
     let mut it = Harness::with_nodes(0, 0);
     let id = master(&mut it);

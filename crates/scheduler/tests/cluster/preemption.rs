@@ -147,3 +147,51 @@ fn within_a_queue_a_higher_priority_and_a_user_below_the_limit_take_room() {
         assert_eq!(it.counts([first, second]), counts, "{user} {priority}");
     }
 }
+
+#[test]
+fn leaves_whose_minimums_cannot_both_be_met_leave_each_other_alone() {
+    let queues = "queue = [{name='root', minimum-timeout='0s'}, {name='a', order='fair', minimum='60%'},
+        {name='b', order='fair', minimum='60%'}]";
+    let mut it = Harness::with_queues(&format!("{ON}{queues}"), 2, 10);
+    let apps = [("a", 1), ("b", 1), ("a", 20), ("b", 20)].map(|(queue, count)| it.asker("u", queue, gib(1), count));
+    assert_eq!((it.losers(), it.counts(apps)), (vec![], [1, 1, 9, 9]));
+}
+
+#[test]
+fn a_leaf_keeps_its_minimum_whichever_of_its_applications_holds_it() {
+    let queues = "queue = [{name='root', fair-timeout='0s', fair-threshold='100%'}, {name='a', minimum='40%'},
+        {name='b'}, {name='c'}]";
+    let mut it = Harness::with_queues(&format!("{ON}{queues}"), 2, 10);
+    let [first, second, b] = [("a", 1), ("a", 9), ("b", 10)].map(|(queue, count)| it.asker("u", queue, gib(1), count));
+    it.settle();
+    it.set_queues(&format!("{ON}{}", queues.replace("'b'", "'b', preemptable=false"))).unwrap();
+    let c = it.asker("u", "c", gib(1), 10);
+    assert_eq!((it.losers(), it.counts([first, second, b, c])), (vec![second; 2], [1, 7, 10, 2]));
+}
+
+#[test]
+fn an_ask_that_nobody_owes_room_does_not_hide_one_of_the_same_size_that_is_owed() {
+    let queues = "queue = [{name='p', guarantee='50%'}, {name='p.x', guarantee='50%'},
+        {name='p.hog', guarantee='50%', preemptable=false},
+        {name='q', guarantee='50%'}, {name='q.y', guarantee='50%'}, {name='q.z', guarantee='50%'}]";
+    let mut it = Harness::with_queues(&format!("{ON}{queues}"), 2, 10);
+    let [hog, y] = ["hog", "y"].map(|queue| it.asker("u", queue, gib(1), 10));
+    it.settle();
+    let [x, z] = ["x", "z"].map(|queue| it.asker("u", queue, gib(1), 4));
+    assert_eq!((it.losers(), it.counts([hog, x, y, z])), (vec![y; 4], [10, 0, 6, 4]));
+}
+
+#[test]
+fn priority_takes_from_another_user_only_if_the_file_says_so() {
+    for (by_priority, user, counts) in [(false, "ann", [2, 8]), (false, "bob", [10, 0]), (true, "bob", [2, 8])] {
+        let queues = "queue = [{name='a', guarantee='100%', preempt-within=true}]";
+        let mut it = Harness::with_queues(&format!("{ON}preempt-by-priority = {by_priority}\n{queues}"), 1, 10);
+        let first = it.asker("ann", "a", gib(1), 20);
+        it.settle();
+        let second = it.try_submit_as(user, Submission { priority: 5, ..to("a") }).unwrap();
+        it.register(second);
+        it.ask_any(second, gib(1), 8);
+        it.losers();
+        assert_eq!(it.counts([first, second]), counts, "{by_priority} {user}");
+    }
+}

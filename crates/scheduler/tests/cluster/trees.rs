@@ -28,10 +28,11 @@ impl Draw {
                 (true, false) => &["utilization", "priority"],
                 (false, _) => &["fifo", "fair", "drf"],
             };
-            let share = if is_by_weight {
-                ["weight = 1", "weight = 3", "minimum = '30%'"]
+            // Minimums may add up to more than there is.
+            let share: &[_] = if is_by_weight {
+                &["weight = 1", "weight = 3", "minimum = '30%'", "minimum = '60%'", "minimum = '60%'"]
             } else {
-                ["guarantee = '1w'", "guarantee = '3w'", "guarantee = '20%'"]
+                &["guarantee = '1w'", "guarantee = '3w'", "guarantee = '20%'"]
             };
             let limits = [
                 "",
@@ -42,17 +43,17 @@ impl Draw {
                 "user-factor = 1",
                 "preempt-within = true",
                 "priority = 1",
+                "preemptable = false",
             ];
+            let limits: &[_] =
+                if path == "root" && self.pick(&[true, false]) { &["preempt-within = false"] } else { &limits };
             let own = if path == "root" {
                 "fair-timeout = '0s'\nminimum-timeout = '0s'\nfair-threshold = 1"
             } else {
-                self.pick(&share)
+                self.pick(share)
             };
-            text += &format!(
-                "[[queue]]\nname = '{path}'\norder = '{}'\n{own}\n{}\n",
-                self.pick(orders),
-                self.pick(&limits)
-            );
+            text +=
+                &format!("[[queue]]\nname = '{path}'\norder = '{}'\n{own}\n{}\n", self.pick(orders), self.pick(limits));
             match is_parent {
                 true => open.extend((0..self.pick(&[2, 3])).map(|child| format!("{path}.{child}"))),
                 false => leaves.push(path),
@@ -70,15 +71,29 @@ fn check_limits(it: &Harness) {
     }
 }
 
+/// Unless its own applications may take from each other, a leaf that has lost containers still has its minimum.
+fn check_minimums(it: &Harness, lost: &[ContainerId]) {
+    let (queues, shares) = (it.cluster.queues(), it.cluster.shares(&None));
+    for leaf in lost.iter().map(|id| it.cluster.queue_of(it.application(id.application()))) {
+        let (share, used) = (&shares[leaf.index()], &it.cluster.index().demand.partition(&None).queue(leaf).used);
+        let least = share.minimum.narrowed(&share.maximum);
+        let has_it = used.memory_mb >= least.memory_mb || used.vcores >= least.vcores;
+        let is_own_doing = queues.inherited(leaf, |it| it.preempts_within) != Some(false);
+        assert!(has_it || is_own_doing, "{} was left with {used}", queues.spec(leaf).path);
+    }
+}
+
 /// Gives how many containers were preempted.
 fn play(seed: u64) -> usize {
     let mut draw = Draw(SeedableRng::seed_from_u64(seed));
     let (text, leaves) = draw.queues();
+    // Few enough that applications share them.
+    let leaves = [(); 4].map(|()| draw.pick(&leaves));
     assert_eq!(tree(&hawser_config::to_toml(&tree(&text))), tree(&text));
     let (mut it, mut apps, mut preempted) = (Harness::with_queues(&text, 3, 8), Vec::new(), 0);
     for _ in 0..7 {
         let size = Resources::new(draw.pick(&[1024, 1024, 2048, 5120]), draw.pick(&[1, 1, 3]));
-        apps.push(it.asker(draw.pick(&["ann", "bob", "cy"]), &draw.pick(&leaves), size, draw.pick(&[2, 6, 30])));
+        apps.push(it.asker(draw.pick(&["ann", "bob", "cy"]), &draw.pick(&leaves), size, draw.pick(&[1, 2, 6, 30, 30])));
         match (draw.pick(&apps), draw.pick(&[0, 1, 2, 3])) {
             (app, 0) if apps.len() > 1 => apps.extract_if(.., |it| *it == app).for_each(|app| it.end(app)),
             (app, 1) => {
@@ -89,9 +104,10 @@ fn play(seed: u64) -> usize {
         // Preemption ends, although every victim asks again.
         let mut quiet = 0;
         for round in 0.. {
-            let lost = it.tick().len();
+            let lost = it.tick();
             check_limits(&it);
-            (preempted, quiet) = (preempted + lost, if lost == 0 { quiet + 1 } else { 0 });
+            check_minimums(&it, &lost);
+            (preempted, quiet) = (preempted + lost.len(), if lost.is_empty() { quiet + 1 } else { 0 });
             assert!(round < 20, "preemption goes round in a loop");
             if quiet == 2 {
                 break;
@@ -107,7 +123,7 @@ fn play(seed: u64) -> usize {
 
 #[test]
 fn no_limit_is_passed_nothing_that_fits_is_left_waiting_and_preemption_ends() {
-    let seeds = std::env::var("HAWSER_TREE_SEEDS").map_or(40, |it| it.parse().unwrap());
+    let seeds = std::env::var("HAWSER_TREE_SEEDS").map_or(100, |it| it.parse().unwrap());
     let preempted: usize =
         (0..seeds).map(|seed| std::panic::catch_unwind(|| play(seed)).unwrap_or_else(|_| panic!("seed {seed}"))).sum();
     assert!(preempted > 30, "only {preempted} containers were preempted");

@@ -61,10 +61,18 @@ impl Service {
         })
     }
 
-    /// Whoever moves it must be allowed to submit there, unless they are an administrator.
+    /// Whoever moves it must be allowed to submit there, unless they are an administrator. A move creates only a queue
+    /// that submitting the application there would have created.
     pub async fn move_to_queue(&self, caller: &Principal, id: ApplicationId, name: &QueuePath) -> Result<()> {
-        let (queues, submitter) = self.submitter_of(self.owner(caller, id).await?.0.user).await?;
+        let (mover, report) = self.owner(caller, id).await?;
+        let (queues, submitter) = self.submitter_of(mover.user).await?;
         let path = queues.resolve(name).map_err(Refusal::Queue)?;
+        if queues.id(&path).is_none() {
+            let (_, owner) = self.submitter_of(report.user.clone()).await?;
+            if !owner.would_place_in(&queues, &report.name, &path) {
+                return Err(Refusal::Queue(queues.unknown(&path)).into());
+            }
+        }
         if !matches!(caller, Principal::Person { is_admin: true, .. }) {
             submitter.check_may_submit(&queues, &path).map_err(Refusal::Queue)?;
         }

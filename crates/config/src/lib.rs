@@ -9,6 +9,7 @@ mod queues;
 mod server;
 mod setting;
 mod site;
+mod storage;
 mod values;
 
 pub use client::{ClientConfig, default_dev_folder};
@@ -19,4 +20,5 @@ pub use queues::{QueueFile, Site, YarnScheduler, read_text, to_toml};
 pub use server::{ServerConfig, ServerSettings};
 pub use setting::Setting;
 pub use site::SiteFile;
+pub use storage::{LogStoreSettings, LogStoreUrl, S3Keys, S3Settings, StorageSettings};
 pub use values::{Address, LogFormat, Logging, Token};

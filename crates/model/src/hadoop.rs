@@ -1,12 +1,11 @@
 //! What a launch from one of Hadoop's clients has, beyond a command and its environment.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{ExitCode, UnixMs};
+use crate::{ExitCode, UnixMs, Url};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct HadoopLaunch {
@@ -67,30 +66,14 @@ pub struct SharedFile {
     pub visibility: Visibility,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Url {
-    pub scheme: Option<String>,
-    pub user_info: Option<String>,
-    pub host: Option<String>,
-    pub port: Option<u32>,
-    /// Not escaped.
-    pub path: String,
-}
+impl SharedFile {
+    /// In place of a time: whatever is there. Such a file is fetched anew for each application.
+    pub const ANY_TIME: UnixMs = UnixMs(u64::MAX);
 
-impl Url {
-    pub(crate) fn bytes(&self) -> usize {
-        [&self.scheme, &self.user_info, &self.host].into_iter().flatten().map(String::len).sum::<usize>()
-            + self.path.len()
-    }
-}
-
-/// Leaves out the user's part, which may hold a password.
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.scheme.iter().try_for_each(|scheme| write!(f, "{scheme}:"))?;
-        self.host.iter().try_for_each(|host| write!(f, "//{host}"))?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
-        f.write_str(&self.path)
+    /// As `run --file` names one.
+    pub fn at(url: Url) -> Self {
+        let (unpack, visibility) = (Unpack::Never, Visibility::Private);
+        Self { url, size: 0, modified: Self::ANY_TIME, unpack, pattern: None, visibility }
     }
 }
 

@@ -16,13 +16,14 @@ mod principal;
 mod queue;
 mod report;
 mod resources;
+mod url;
 
 pub use application::{ApplicationState, FinalStatus, MasterEndpoint, MasterSpec, Submission};
 pub use ask::{Ask, AskKey, Change, Locality, Place, Shape};
 pub use attempt::{AttemptReport, AttemptState};
 pub use container::{Completion, ContainerState, Exit, ExitCode, Grant, Resize, Signal};
 pub use delivery::{Container, Delivery, Event, Finished, NodeChange, Registration};
-pub use hadoop::{HadoopLaunch, MasterAccess, Retry, SharedFile, Unpack, Url, Visibility};
+pub use hadoop::{HadoopLaunch, MasterAccess, Retry, SharedFile, Unpack, Visibility};
 pub use ids::{ApplicationId, AttemptId, ClusterId, ContainerId, Cursor, GrantSerial, Incarnation, NodeId, UnixMs};
 pub use launch::{FileSource, LaunchSpec, LocalFile, Program};
 pub use names::{NodeName, Partition, QueuePath, Rack, User};
@@ -36,6 +37,7 @@ pub use report::{
     ApplicationFilter, ApplicationReport, ContainerReport, Endings, LogSource, NodeReport, QueueReport, Usage, Why,
 };
 pub use resources::{Mebibytes, Resources};
+pub use url::{Scheme, Url};
 
 /// Why a value cannot be accepted, in words for the person who gave it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

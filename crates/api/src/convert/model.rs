@@ -39,7 +39,7 @@ mirror! { pb:
     HadoopLaunch { credentials, service_data, retry, view_acl, modify_acl, master }
     MasterAccess { token, delegate, servers, submitted_at }
     Retry { codes, limit, pause, window }
-    Url { scheme, user_info, host, port, path }
+    Url { scheme, user_info, host, port, path, query }
     SharedFile { url, size, modified, unpack, pattern, visibility }
     MasterSpec { shape, launch, max_attempts, keep_containers, failure_window }
     Submission { id, key, name, kind, queue, priority, tags, master, needs, lifetime, is_hadoop, default_partition }

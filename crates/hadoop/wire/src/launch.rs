@@ -107,7 +107,7 @@ fn file(pb::launch::NamedFile { name, file }: pb::launch::NamedFile) -> Result<L
     let visibility = file.visibility.and_then(|it| pb::file::Visibility::try_from(it).ok());
     let pb::Url { scheme, host, port, path, user_info } = file.url.ok_or_else(|| lacks("URL"))?;
     let shared = SharedFile {
-        url: Url { scheme, user_info, host, port: port.and_then(|port| port.try_into().ok()), path },
+        url: Url { scheme, user_info, host, port: port.and_then(|port| port.try_into().ok()), path, query: None },
         size: file.size.max(0) as u64,
         modified: UnixMs(file.modified as u64),
         unpack,
@@ -122,7 +122,7 @@ fn file(pb::launch::NamedFile { name, file }: pb::launch::NamedFile) -> Result<L
 
 impl From<&SharedFile> for pb::File {
     fn from(file: &SharedFile) -> Self {
-        let Url { scheme, user_info, host, port, path } = file.url.clone();
+        let Url { scheme, user_info, host, port, path, .. } = file.url.clone();
         let kind = match file.unpack {
             Unpack::Never => Kind::Plain,
             Unpack::Archive => Kind::Archive,

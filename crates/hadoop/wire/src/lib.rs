@@ -1,6 +1,7 @@
-//! Hadoop's formats: its RPC, as a server and as a client, SASL, tokens, token files and the shuffle.
+//! Hadoop's formats: its RPC, as a server and as a client, SASL, tokens, token files, the shuffle and collected logs.
 //! Knows no server and no node, and decides nothing. Every parser takes bytes from strangers, and none may panic.
 
+pub mod collected;
 mod credentials;
 mod exception;
 mod launch;

@@ -48,8 +48,8 @@ impl Exchange {
         let Self { user, realm, nonce, client_nonce, uri } = self;
         let secret = Md5::digest(format!("{user}:{realm}:{}", STANDARD.encode(password)));
         let session = Md5::new().chain_update(secret).chain_update(format!(":{nonce}:{client_nonce}")).finalize();
-        let target = Md5::digest(format!("{verb}:{uri}"));
-        format!("{:x}", Md5::digest(format!("{session:x}:{nonce}:{COUNT}:{client_nonce}:auth:{target:x}")))
+        let (session, target) = (hex::encode(session), hex::encode(Md5::digest(format!("{verb}:{uri}"))));
+        hex::encode(Md5::digest(format!("{session}:{nonce}:{COUNT}:{client_nonce}:auth:{target}")))
     }
 
     fn client_proof(&self, password: &[u8]) -> String {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::net::ToSocketAddrs;
 
 use hawser_model::{AttemptId, Invalid, MasterAccess, User};
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use prost::Message;
 use sha1::Sha1;
 

@@ -9,7 +9,7 @@ use crate::file::{Keys, canonical};
 use crate::{ConfigError, NodeConfig, ServerConfig};
 
 /// YARN's key, ours, and the unit of YARN's bare number.
-const YARN_NAMES: [(&str, &str, &str); 11] = [
+pub(crate) const YARN_NAMES: &[(&str, &str, &str)] = &[
     ("net.topology.script.file.name", "topology-script", ""),
     ("yarn.nm.liveness-monitor.expiry-interval-ms", "node-expiry", "ms"),
     ("yarn.am.liveness-monitor.expiry-interval-ms", "master-expiry", "ms"),

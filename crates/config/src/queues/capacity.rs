@@ -8,10 +8,10 @@ use hawser_model::{
     Amount, Delay, Factor, Invalid, Names, Order, Partition, QueuePath, QueueSpec, QueueTree, Quota, Resources, require,
 };
 
-use super::properties::{Properties, Value, acl, count, factor, integer, millis, number, percent, with_unit};
 use super::site::{Draft, MAX_PRIORITY};
 use super::{capacity_checks, mappings};
 use crate::ConfigError;
+use crate::properties::{Properties, Value, acl, count, factor, integer, millis, number, percent, with_unit};
 
 pub(super) const PREFIX: &str = "yarn.scheduler.capacity.";
 const MONITOR: &str = "yarn.resourcemanager.monitor.capacity.preemption.";

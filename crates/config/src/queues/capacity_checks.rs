@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use hawser_model::{Amount, Factor, Partition, QueueId, QueueSpec, QueueTree, Quota, Resources};
 
-use super::Origin;
 use super::capacity::Section;
-use super::properties::Properties;
 use crate::ConfigError;
+use crate::properties::Properties;
+use crate::source::Origin;
 
 /// By how many percent the children of a queue may miss 100.
 pub(super) const LEEWAY: f64 = 0.05;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use hawser_model::{Amount, Delay, Factor, Invalid, Order, QueuePath, QueueSpec, Quota, Resources, require};
 
 use super::fair_rules;
-use super::properties::{Properties, acl, count, factor, integer, is_true, millis, number, with_unit};
 use super::site::Draft;
-use super::xml::Element;
 use crate::ConfigError;
+use crate::properties::{Properties, acl, count, factor, integer, is_true, millis, number, with_unit};
+use crate::xml::Element;
 
 pub(super) const PREFIX: &str = "yarn.scheduler.fair.";
 

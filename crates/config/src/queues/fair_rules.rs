@@ -3,9 +3,9 @@
 use hawser_model::{Action, Create, Otherwise, QueuePath, Rule};
 
 use super::fair::PREFIX;
-use super::properties::{Properties, is_true};
-use super::xml::Element;
 use crate::ConfigError;
+use crate::properties::{Properties, is_true};
+use crate::xml::Element;
 
 fn rule(queue: impl Into<String>, create: Create) -> Rule {
     let queue = queue.into();

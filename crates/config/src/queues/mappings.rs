@@ -4,9 +4,9 @@ use hawser_model::{Action, Create, Invalid, Otherwise, QueueTree, Rule, Who, req
 use serde_json::Value;
 
 use super::capacity::Section;
-use super::properties::Properties;
 use super::read_text;
 use crate::ConfigError;
+use crate::properties::Properties;
 
 pub(super) fn read(all: &Properties, tree: &QueueTree) -> Result<Vec<Rule>, ConfigError> {
     let global = Section::global(all);

@@ -6,23 +6,21 @@ mod fair;
 mod fair_rules;
 mod mappings;
 mod own;
-mod properties;
 mod site;
-mod xml;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use hawser_model::QueueTree;
 
 use crate::ConfigError;
+use crate::properties::Properties;
+use crate::source::{Origin, read_text};
+use crate::xml::Element;
+pub(crate) use own::read_part;
 pub use own::to_toml;
-use properties::Properties;
 pub use site::{YarnScheduler, is_scheduler_key};
-use xml::Element;
 
-const FILE_BYTES: u64 = 16 << 20;
-const SITE_FILE: &str = "yarn-site.xml";
+pub(crate) const SITE_FILE: &str = "yarn-site.xml";
 
 #[derive(Debug, Default)]
 pub struct QueueFile {
@@ -38,17 +36,6 @@ pub struct Site {
     pub file: Option<PathBuf>,
     /// These override it.
     pub settings: Vec<(String, String)>,
-}
-
-/// Reads UTF-8, or UTF-16 that begins with its mark. A byte that is neither matters only if it is in a name or a value.
-pub fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let error = |cause: String| ConfigError { origin: path.display().to_string(), cause };
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes));
-    match read.map_err(|cause| error(cause.to_string()))? as u64 {
-        ..=FILE_BYTES => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
-        _ => Err(error(format!("it is over the size limit of {} MiB", FILE_BYTES >> 20))),
-    }
 }
 
 impl QueueFile {
@@ -72,8 +59,8 @@ impl QueueFile {
         let is_site = path.ends_with(SITE_FILE) || site::names_a_scheduler(&root);
         let site_file = site.file.clone().or_else(|| beside.is_file().then_some(beside)).filter(|_| !is_site);
         match &site_file {
-            Some(file) => properties.add_site(&Element::read(file)?)?,
-            None if is_site => properties.add_site(&root)?,
+            Some(file) => properties.add(&Element::read(file)?, is_scheduler_key)?,
+            None if is_site => properties.add(&root, is_scheduler_key)?,
             None => {}
         }
         properties.is_whole_site = is_site || site_file.is_some();
@@ -107,36 +94,5 @@ impl QueueFile {
 
     pub fn parse_toml(text: &str, path: &Path) -> Result<Self, ConfigError> {
         Ok(Self { queues: own::read(text, path)?, ignored: Vec::new() })
-    }
-}
-
-/// Where something stands in a file.
-#[derive(Clone, Debug)]
-struct Origin(String);
-
-impl Origin {
-    fn line(path: &Path, line: usize) -> Self {
-        Self(format!("{}:{line}", path.display()))
-    }
-
-    fn file(path: &Path) -> Self {
-        Self(path.display().to_string())
-    }
-
-    fn error(&self, cause: impl ToString) -> ConfigError {
-        ConfigError { origin: self.0.clone(), cause: cause.to_string() }
-    }
-}
-
-/// Finds the line of any byte of a text.
-struct Lines(Vec<usize>);
-
-impl Lines {
-    fn of(text: &str) -> Self {
-        Self(text.match_indices('\n').map(|(at, _)| at).collect())
-    }
-
-    fn at(&self, byte: usize) -> usize {
-        self.0.partition_point(|&end| end < byte) + 1
     }
 }

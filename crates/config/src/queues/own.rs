@@ -9,9 +9,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::capacity_checks::{LEEWAY, percent_sum};
-use super::{Lines, Origin};
 use crate::ConfigError;
 use crate::file::canonical;
+use crate::source::{Lines, Origin};
 
 struct Source<'a> {
     path: &'a Path,
@@ -63,13 +63,21 @@ impl Source<'_> {
 }
 
 pub(super) fn read(text: &str, path: &Path) -> Result<QueueTree, ConfigError> {
+    read_part(text, path, None)
+}
+
+/// Reads the whole file, or only the table of that name. If there is none, the tree is the usual one.
+pub(crate) fn read_part(text: &str, path: &Path, table: Option<&str>) -> Result<QueueTree, ConfigError> {
     let source = Source { path, lines: Lines::of(text) };
     let whole = DeTable::parse(text).map_err(|cause| {
         Origin::line(path, source.lines.at(cause.span().map_or(0, |it| it.start))).error(cause.message())
     })?;
     let mut scheduling = Scheduling::default();
     let (mut queues, mut rules) = (Vec::<(QueueSpec, Origin)>::new(), Vec::<(Rule, Origin)>::new());
-    for (key, value) in whole.get_ref() {
+    let part = table.map_or(Some(whole.get_ref()), |name| {
+        whole.get_ref().iter().find(|(key, _)| canonical(key.get_ref()) == name)?.1.get_ref().as_table()
+    });
+    for (key, value) in part.into_iter().flatten() {
         match &*canonical(key.get_ref()) {
             "queue" => queues.extend(source.tables("queue", value)?),
             "rule" => rules.extend(source.tables("rule", value)?),

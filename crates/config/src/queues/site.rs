@@ -8,10 +8,11 @@ use hawser_model::{
     Amount, Factor, Invalid, Names, Otherwise, QueuePath, QueueSpec, QueueTree, Resources, Rule, Scheduling,
 };
 
-use super::properties::{Properties, count, millis};
-use super::xml::Element;
-use super::{Origin, QueueFile, capacity, fair};
+use super::{QueueFile, capacity, fair};
 use crate::ConfigError;
+use crate::properties::{Properties, count, millis};
+use crate::source::Origin;
+use crate::xml::Element;
 
 const CLASS: &str = "yarn.resourcemanager.scheduler.class";
 const PACKAGE: &str = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.";
@@ -52,14 +53,14 @@ impl FromStr for YarnScheduler {
 }
 
 impl YarnScheduler {
-    pub(super) fn of_site(site: &Properties) -> Result<Self, ConfigError> {
+    pub(crate) fn of_site(site: &Properties) -> Result<Self, ConfigError> {
         Ok(site.parse(CLASS, str::parse)?.unwrap_or(Self::Capacity))
     }
 
     /// Its own file, for the site's file at `path`. One that is named by a path of the cluster's is also sought beside that.
-    pub(super) fn file(self, site: &Properties, path: &Path) -> Option<PathBuf> {
-        let named =
-            site.get("yarn.scheduler.fair.allocation.file").ok().flatten().map(|it| PathBuf::from(it.text.trim()));
+    pub(crate) fn file(self, site: &Properties, path: &Path) -> Option<PathBuf> {
+        let named = (self == Self::Fair).then(|| site.get("yarn.scheduler.fair.allocation.file").ok()?);
+        let named = named.flatten().map(|it| PathBuf::from(it.text.trim()));
         match (self, named) {
             (Self::Fair, Some(named)) => {
                 let own = path.with_file_name("").join(&named);
@@ -83,16 +84,27 @@ impl YarnScheduler {
         mut site: Properties,
         path: &Path,
     ) -> Result<QueueFile, ConfigError> {
+        let mut file = self.read_into(own, &mut site, path)?;
+        file.ignored.extend(site.ignored());
+        Ok(file)
+    }
+
+    /// Lists only the elements that it ignores. The keys, those of the scheduler's own file too, are left in `site`.
+    pub(crate) fn read_into(
+        self,
+        own: Option<&Element>,
+        site: &mut Properties,
+        path: &Path,
+    ) -> Result<QueueFile, ConfigError> {
         if let (Self::Capacity, Some(own)) = (self, own) {
             site.add(own, |_| true)?;
         }
-        let mut draft = Draft::new(&site, path)?;
+        let mut draft = Draft::new(site, path)?;
         match self {
-            Self::Capacity => capacity::read(&site, &mut draft)?,
-            Self::Fair => fair::read(own, &site, &mut draft)?,
+            Self::Capacity => capacity::read(site, &mut draft)?,
+            Self::Fair => fair::read(own, site, &mut draft)?,
             Self::Fifo => draft.fifo(),
         }
-        draft.ignored.extend(site.ignored());
         let Draft { scheduling, queues, templates, rules, ignored, origin, .. } = draft;
         Ok(QueueFile {
             queues: QueueTree::new(scheduling, queues, templates, rules).map_err(|it| origin.error(it))?,

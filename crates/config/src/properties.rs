@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use hawser_model::{Acl, Factor, Invalid, Names, require};
 
-use super::Origin;
-use super::xml::Element;
 use crate::ConfigError;
+use crate::source::Origin;
+use crate::xml::Element;
 
 /// Hadoop's own limit.
 const SUBSTITUTIONS: usize = 20;
 const VALUE_BYTES: usize = 4 << 20;
+const OVERRIDDEN: &str = "another value of the same key holds";
 
 struct Property {
     value: String,
@@ -24,14 +25,16 @@ struct Property {
 }
 
 #[derive(Default)]
-pub(super) struct Properties {
+pub(crate) struct Properties {
     all: BTreeMap<String, Property>,
+    /// Those that Hadoop itself passes over, and why.
+    pub void: Vec<(String, Origin, &'static str)>,
     /// If so, what it does not set has Hadoop's default. Otherwise that is not known.
     pub is_whole_site: bool,
 }
 
 /// A property, with its variables replaced.
-pub(super) struct Value {
+pub(crate) struct Value {
     pub key: String,
     /// Untrimmed, since a space means something in an ACL.
     pub text: String,
@@ -49,10 +52,6 @@ impl Value {
 }
 
 impl Properties {
-    pub fn add_site(&mut self, root: &Element) -> Result<(), ConfigError> {
-        self.add(root, super::is_scheduler_key)
-    }
-
     pub fn add(&mut self, root: &Element, is_ours: fn(&str) -> bool) -> Result<(), ConfigError> {
         if root.name != "configuration" {
             return Err(root.origin.error(format!("it begins with <{}>, not <configuration>", root.name)));
@@ -64,7 +63,11 @@ impl Properties {
                 ("property", Some(key), Some(value)) if self.all.get(key).is_none_or(|it| !it.is_final) => {
                     let is_final = part("final").is_some_and(is_true);
                     let (value, origin, is_used) = (value.into(), element.origin.clone(), Cell::new(false));
-                    self.all.insert(key.into(), Property { value, origin, is_final, is_ours: is_ours(key), is_used });
+                    self.insert(key, Property { value, origin, is_final, is_ours: is_ours(key), is_used });
+                }
+                ("property", Some(key), value) => {
+                    let why = if value.is_none() { "it has no value" } else { OVERRIDDEN };
+                    self.void.push((key.into(), element.origin.clone(), why));
                 }
                 _ => {}
             }
@@ -74,7 +77,16 @@ impl Properties {
 
     pub fn set(&mut self, key: &str, value: &str) {
         let (value, origin, is_used) = (value.into(), Origin("setting".into()), Cell::new(false));
-        self.all.insert(key.trim().into(), Property { value, origin, is_final: true, is_ours: true, is_used });
+        self.insert(key.trim(), Property { value, origin, is_final: true, is_ours: true, is_used });
+    }
+
+    fn insert(&mut self, key: &str, property: Property) {
+        let earlier = self.all.insert(key.into(), property);
+        self.void.extend(earlier.map(|it| (key.into(), it.origin, OVERRIDDEN)));
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.all.contains_key(key)
     }
 
     fn raw(&self, key: &str) -> Option<&Property> {
@@ -140,6 +152,11 @@ impl Properties {
         self.all.range(start.to_owned()..).map_while(move |(key, _)| key.strip_prefix(start))
     }
 
+    /// Each key, where it stands, and whether it has been looked at.
+    pub fn keys(&self) -> impl Iterator<Item = (&str, &Origin, bool)> {
+        self.all.iter().map(|(key, it)| (key.as_str(), &it.origin, it.is_used.get()))
+    }
+
     pub fn ignored(&self) -> impl Iterator<Item = String> {
         let unused = self.all.iter().filter(|(_, it)| it.is_ours && !it.is_used.get());
         unused.map(|(key, it)| format!("{}: {key}", it.origin.0))
@@ -147,41 +164,41 @@ impl Properties {
 }
 
 /// Java allows a last `f` or `d`.
-pub(super) fn number(text: &str) -> Result<f64, Invalid> {
+pub(crate) fn number(text: &str) -> Result<f64, Invalid> {
     let number = text.strip_suffix(['f', 'F', 'd', 'D']).unwrap_or(text).parse().ok();
     number.filter(|it: &f64| it.is_finite()).ok_or_else(|| Invalid(format!("{text:?} is not a number")))
 }
 
-pub(super) fn integer(text: &str) -> Result<i64, Invalid> {
+pub(crate) fn integer(text: &str) -> Result<i64, Invalid> {
     text.parse().map_err(|_| Invalid(format!("{text:?} is not a whole number")))
 }
 
 /// One that is negative counts as 0.
-pub(super) fn count(text: &str) -> Result<u32, Invalid> {
+pub(crate) fn count(text: &str) -> Result<u32, Invalid> {
     Ok(integer(text)?.clamp(0, u32::MAX.into()) as u32)
 }
 
-pub(super) fn factor(text: &str) -> Result<Factor, Invalid> {
+pub(crate) fn factor(text: &str) -> Result<Factor, Invalid> {
     Factor::new(number(text)?.max(0.0))
 }
 
-pub(super) fn percent(text: &str) -> Result<Factor, Invalid> {
+pub(crate) fn percent(text: &str) -> Result<Factor, Invalid> {
     let percent = number(text.trim_end_matches('%').trim())?;
     require!((0.0..=100.0).contains(&percent), "{text} is not from 0 to 100");
     Factor::new(percent / 100.0)
 }
 
 /// In the Fair scheduler's own file, any other word is false.
-pub(super) fn is_true(text: &str) -> bool {
+pub(crate) fn is_true(text: &str) -> bool {
     text.trim().eq_ignore_ascii_case("true")
 }
 
-pub(super) fn millis(text: &str) -> Result<Duration, Invalid> {
+pub(crate) fn millis(text: &str) -> Result<Duration, Invalid> {
     Ok(Duration::from_millis(integer(text)?.clamp(0, 1 << 48) as u64))
 }
 
 /// Users, a space, and groups.
-pub(super) fn acl(text: &str) -> Result<Acl, Invalid> {
+pub(crate) fn acl(text: &str) -> Result<Acl, Invalid> {
     // A new line and indentation before it are the file's layout. Only spaces by themselves mean "no users".
     let is_indented = text.trim_start_matches(' ').starts_with(char::is_whitespace);
     let text = if is_indented { text.trim() } else { text.trim_end() };
@@ -192,7 +209,7 @@ pub(super) fn acl(text: &str) -> Result<Acl, Invalid> {
 }
 
 /// An amount of a resource with one of YARN's units. Memory comes in MiB.
-pub(super) fn with_unit(text: &str, is_memory: bool) -> Result<u64, Invalid> {
+pub(crate) fn with_unit(text: &str, is_memory: bool) -> Result<u64, Invalid> {
     let (digits, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
     let power = |letter: &str| ["k", "m", "g", "t", "p"].iter().position(|it| it.eq_ignore_ascii_case(letter));
     let scale = match unit.strip_suffix('i').map_or((unit, 1000_f64), |letter| (letter, 1024.0)) {

@@ -1,24 +1,26 @@
 //! An XML file as a tree of elements, with what it includes in place.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::{Lines, Origin, read_text};
 use crate::ConfigError;
+use crate::source::{Lines, Origin, read_text};
 
 const XINCLUDE: &str = "http://www.w3.org/2001/XInclude";
 /// In all, which also ends a file that includes itself.
 const INCLUDES: u32 = 64;
 const DEPTH: usize = 100;
 
-pub(super) struct Element {
+pub(crate) struct Element {
     pub name: String,
     attributes: Vec<(String, String)>,
     /// Untrimmed, since a space means something in an ACL.
     pub text: String,
     pub children: Vec<Element>,
     pub origin: Origin,
+    /// If it is the root of a file that another includes.
+    file: Option<PathBuf>,
 }
 
 struct Source<'a> {
@@ -60,6 +62,7 @@ impl Element {
             attributes: node.attributes().map(|it| (it.name().into(), it.value().into())).collect(),
             text: node.children().filter(Node::is_text).filter_map(|it| it.text()).collect(),
             children: Vec::new(),
+            file: None,
             origin: Origin::line(source.path, source.lines.at(source.skipped + node.range().start)),
         };
         for node in node.children().filter(Node::is_element) {
@@ -81,10 +84,17 @@ impl Element {
         let text =
             if local.contains("://") { Err(self.origin.error("only files can be included")) } else { read_text(&path) };
         match (text, self.children.into_iter().find(|it| it.name == "fallback")) {
-            (Ok(text), _) => Ok(vec![Self::parse_within(&text, &path, includes_left)?]),
+            (Ok(text), _) => {
+                Ok(vec![Self { file: Some(path.clone()), ..Self::parse_within(&text, &path, includes_left)? }])
+            }
             (Err(_), Some(fallback)) => Ok(fallback.children),
             (Err(cause), None) => Err(self.origin.error(format!("cannot include {}: {}", path.display(), cause.cause))),
         }
+    }
+
+    /// The files that it includes, however deep.
+    pub fn includes(&self) -> Vec<&Path> {
+        self.children.iter().flat_map(|it| it.file.as_deref().into_iter().chain(it.includes())).collect()
     }
 
     pub fn attribute(&self, name: &str) -> Option<&str> {

@@ -1,0 +1,269 @@
+//! Turns a YARN site's configuration folder into a [`Blueprint`], and accounts for every key in it.
+
+mod nodes;
+mod reasons;
+mod servers;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{Display, Write};
+use std::path::{Path, PathBuf};
+
+use crate::properties::{Properties, Value, integer};
+use crate::queues::SITE_FILE;
+use crate::setting::YARN_NAMES;
+use crate::source::Origin;
+use crate::xml::Element;
+use crate::{Address, Blueprint, ConfigError, Setting, YarnScheduler};
+
+type Result<T> = std::result::Result<T, ConfigError>;
+
+/// A later one overrides an earlier one.
+const FILES: [&str; 6] =
+    ["hdfs-site.xml", "mapred-site.xml", "core-site.xml", SITE_FILE, "resource-types.xml", "node-resources.xml"];
+
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    /// Hadoop's keys and variables. They override the files, as Java's `-D` does.
+    pub settings: Vec<(String, String)>,
+    /// Besides the ResourceManagers, or in place of those of the same names.
+    pub servers: Vec<(String, Address)>,
+    /// The ResourceManagers go on running, and keep their ports and their clients.
+    pub is_beside_yarn: bool,
+}
+
+/// A key, an element or a file of the site. Never its value, which may be a secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mention {
+    pub key: String,
+    /// Its file and line.
+    pub origin: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Import {
+    pub blueprint: Blueprint,
+    pub used: Vec<Mention>,
+    /// By the reason.
+    pub ignored: BTreeMap<String, Vec<Mention>>,
+    /// What somebody should look at before the cluster is made.
+    pub warnings: Vec<String>,
+}
+
+struct Importer<'a> {
+    folder: PathBuf,
+    options: &'a ImportOptions,
+    site: Properties,
+    /// Keys that were looked at, and could not be used.
+    passed_over: BTreeMap<String, String>,
+    /// Keys that have Hadoop's default, and are in no file.
+    assumed: BTreeSet<String>,
+    files_read: BTreeSet<PathBuf>,
+    made: Import,
+}
+
+impl Import {
+    /// `path` is the folder, or a `yarn-site.xml` of any name in it.
+    pub fn read(path: &Path, options: &ImportOptions) -> Result<Self> {
+        let site_file = if path.is_dir() { path.join(SITE_FILE) } else { path.to_owned() };
+        let whole = std::path::absolute(&site_file).map_err(|it| Origin::file(path).error(it))?;
+        let (site, passed_over, assumed, files_read, made) = Default::default();
+        let mut importer =
+            Importer { folder: whole.with_file_name(""), options, site, passed_over, assumed, files_read, made };
+        importer.load(&site_file)?;
+        importer.queues(&site_file)?;
+        importer.renamed_keys()?;
+        importer.servers()?;
+        importer.nodes()?;
+        importer.account_for_keys();
+        if path.is_dir() {
+            importer.account_for_files(path)?;
+        }
+        Ok(importer.made)
+    }
+
+    /// The blueprint, and after it in comments all that it lacks.
+    pub fn to_toml(&self) -> String {
+        let mut text = String::new();
+        let comment = |text: &str| format!("# {}", text.replace(char::is_control, " "));
+        self.warnings.iter().for_each(|it| _ = writeln!(text, "{}", comment(&format!("Warning: {it}."))));
+        text += if text.is_empty() { "" } else { "\n" };
+        text += &self.blueprint.to_toml();
+        for (why, all) in &self.ignored {
+            let _ = writeln!(text, "\n{}", comment(&format!("Ignored: {why}.")));
+            all.iter().for_each(|it| _ = writeln!(text, "{}", comment(&format!("  {} ({})", it.key, it.origin))));
+        }
+        text
+    }
+}
+
+impl Importer<'_> {
+    fn element(&mut self, path: &Path) -> Result<Element> {
+        self.files_read.extend(path.canonicalize());
+        let root = Element::read(path)?;
+        self.files_read.extend(root.includes().into_iter().filter_map(|it| it.canonicalize().ok()));
+        Ok(root)
+    }
+
+    fn load(&mut self, site_file: &Path) -> Result<()> {
+        for name in FILES {
+            let path = if name == SITE_FILE { site_file.to_owned() } else { site_file.with_file_name(name) };
+            if name == SITE_FILE || path.exists() {
+                let root = self.element(&path)?;
+                self.site.add(&root, |_| true)?;
+            }
+        }
+        self.site.is_whole_site = true;
+        self.options.settings.iter().for_each(|(key, value)| self.site.set(key, value));
+        // Sites that have copied lines of Hadoop's defaults use these as variables.
+        self.assume("yarn.resourcemanager.hostname", servers::EVERYWHERE);
+        self.assume("yarn.nodemanager.hostname", servers::EVERYWHERE);
+        if self.site.has("hadoop.tmp.dir") {
+            self.assume("yarn.nodemanager.local-dirs", "${hadoop.tmp.dir}/nm-local-dir");
+        }
+        Ok(())
+    }
+
+    fn assume(&mut self, key: &str, value: &str) {
+        if !self.site.has(key) {
+            self.site.set(key, value);
+            self.assumed.insert(key.into());
+        }
+    }
+
+    fn queues(&mut self, site_file: &Path) -> Result<()> {
+        const ROOT: &str = "yarn.scheduler.capacity.root";
+        let scheduler = YarnScheduler::of_site(&self.site)?;
+        let own = scheduler.file(&self.site, site_file).map(|it| self.element(&it)).transpose()?;
+        let has_queues = own.is_some() || self.site.has(&format!("{ROOT}.queues"));
+        if scheduler == YarnScheduler::Capacity && !has_queues {
+            self.assume(&format!("{ROOT}.queues"), "default");
+            self.assume(&format!("{ROOT}.default.capacity"), "100");
+            self.warn(
+                "there is no capacity-scheduler.xml, so there is one queue, as in the file that Hadoop comes with",
+            );
+        }
+        let file = scheduler.read_into(own.as_ref(), &mut self.site, site_file)?;
+        for (origin, element) in file.ignored.iter().filter_map(|it| it.rsplit_once(": ")) {
+            self.ignore(element, origin, reasons::SCHEDULER);
+        }
+        self.made.blueprint.queues = file.queues;
+        Ok(())
+    }
+
+    /// Those that are ours under another name. Each is a number, or else a path.
+    fn renamed_keys(&mut self) -> Result<()> {
+        for (key, ..) in YARN_NAMES {
+            let text = match *key {
+                "net.topology.script.file.name" if !self.maps_racks_by_script() => None,
+                _ if key.ends_with("-path") || key.ends_with(".path") || key.ends_with(".file.name") => {
+                    self.value(key).and_then(|it| self.path(&it, &it.text))
+                }
+                _ => self.number(key)?.map(|it| it.to_string()),
+            };
+            match text.map(|text| format!("{key}={text}").parse::<Setting>()) {
+                Some(Ok(setting)) => self.set(&setting),
+                Some(Err(error)) => self.give_up(key, error.cause),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn maps_racks_by_script(&mut self) -> bool {
+        const KEY: &str = "net.topology.node.switch.mapping.impl";
+        let is_script = self.value(KEY).is_none_or(|it| it.text.contains("ScriptBasedMapping"));
+        if !is_script {
+            self.give_up(KEY, "racks come only from a script, or from `rack` in each node's file");
+        }
+        is_script
+    }
+
+    fn set(&mut self, setting: &Setting) {
+        let Blueprint { for_servers, for_nodes, .. } = &mut self.made.blueprint;
+        let tables = [(setting.for_servers, for_servers), (setting.for_nodes, for_nodes)];
+        tables.into_iter().filter(|it| it.0).for_each(|(_, table)| setting.put_in(table));
+    }
+
+    /// Trimmed. `None` if it is not set, or has a variable that only Hadoop's start scripts know.
+    fn value(&mut self, key: &str) -> Option<Value> {
+        let value = self.site.get(key).map_err(|it| self.give_up(key, it.cause.replace(&format!("{key}: "), "")));
+        let value = value.ok().flatten()?;
+        match value.text.split_once("${").and_then(|(_, rest)| rest.split_once('}')) {
+            Some((name, _)) if name.starts_with("env.") => self.give_up(key, format!("${{{name}}} is not set")),
+            Some((name, _)) => self.give_up(key, format!("${{{name}}} has no value; give it with --set {name}=VALUE")),
+            None if value.text.trim().is_empty() => self.pass_over(key, "it has no value"),
+            None => return Some(Value { text: value.text.trim().into(), ..value }),
+        }
+        None
+    }
+
+    /// One that is negative is how Hadoop says "not set".
+    fn number(&mut self, key: &str) -> Result<Option<u64>> {
+        let number = self.value(key).map(|it| it.parse(integer)).transpose()?;
+        Ok(number
+            .and_then(|it| it.try_into().map_err(|_| self.pass_over(key, "a negative value means the default")).ok()))
+    }
+
+    fn is_on(&self, key: &str) -> Result<bool> {
+        Ok(self.site.flag(key)? == Some(true))
+    }
+
+    /// A path on the cluster's machines, which is `text` of `value`. One that is relative must be in the folder.
+    fn path(&mut self, value: &Value, text: &str) -> Option<String> {
+        let local = text.strip_prefix("file://").or(text.strip_prefix("file:")).unwrap_or(text);
+        let path = Some(self.folder.join(local)).filter(|it| local.starts_with('/') || it.is_file());
+        if path.is_none() {
+            self.give_up(&value.key, "it is not an absolute path on the machine's own disks");
+        }
+        path.map(|it| it.to_string_lossy().into())
+    }
+
+    fn pass_over(&mut self, key: &str, why: impl Display) {
+        self.passed_over.insert(key.into(), why.to_string());
+    }
+
+    /// For a key whose loss changes how the cluster behaves.
+    fn give_up(&mut self, key: &str, why: impl Display) {
+        self.warn(format_args!("{key} is ignored: {why}"));
+        self.pass_over(key, why);
+    }
+
+    fn warn(&mut self, warning: impl Display) {
+        let (all, warning) = (&mut self.made.warnings, warning.to_string());
+        all.extend((!all.contains(&warning)).then_some(warning));
+    }
+
+    fn ignore(&mut self, key: &str, origin: &str, why: &str) {
+        self.made.ignored.entry(why.into()).or_default().push(Mention { key: key.into(), origin: origin.into() });
+    }
+
+    fn account_for_keys(&mut self) {
+        for (key, is_harmless, why) in reasons::LOSSES {
+            if self.site.get(key).ok().flatten().is_some_and(|it| !it.text.trim().eq_ignore_ascii_case(is_harmless)) {
+                self.give_up(key, why);
+            }
+        }
+        let site = std::mem::take(&mut self.site);
+        site.void.iter().for_each(|(key, origin, why)| self.ignore(key, &origin.0, why));
+        for (key, origin, is_used) in site.keys() {
+            match self.passed_over.remove(key) {
+                _ if self.assumed.contains(key) => {}
+                Some(why) => self.ignore(key, &origin.0, &why),
+                None if is_used => self.made.used.push(Mention { key: key.into(), origin: origin.0.clone() }),
+                None => self.ignore(key, &origin.0, reasons::for_key(key)),
+            }
+        }
+    }
+
+    fn account_for_files(&mut self, folder: &Path) -> Result<()> {
+        let entries = folder.read_dir().map_err(|it| Origin::file(folder).error(it))?;
+        let paths = BTreeSet::from_iter(entries.flatten().map(|it| it.path()));
+        for path in paths {
+            if !path.canonicalize().is_ok_and(|it| self.files_read.contains(&it)) {
+                let name = path.file_name().unwrap_or_default().to_string_lossy();
+                self.ignore(&name, &folder.to_string_lossy(), reasons::for_file(&name));
+            }
+        }
+        Ok(())
+    }
+}

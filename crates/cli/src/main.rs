@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use commands::{app, bench, chaos, daemon, dev, hadoop_conf, init, logs, node, queue, run, simulate, status};
+use commands::{app, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, node, queue, run, simulate, status};
 use hawser_client::{Client, ClientConfig, Host};
 
 /// A replicated cluster resource manager that replaces Hadoop YARN.
@@ -75,6 +75,8 @@ enum Command {
     Server(daemon::Server),
     /// Make a new cluster's data folders, files and tokens
     Init(init::Init),
+    /// Turn a YARN site's settings into ours, and list what is ignored
+    Import(import::Import),
     /// Run a whole cluster on this machine
     #[command(subcommand)]
     Dev(dev::Dev),
@@ -108,6 +110,7 @@ fn main() -> ExitCode {
         Command::Node(node::Node::Start(start)) => start.node(),
         Command::Server(daemon::Server::Start(start)) => start.server(),
         Command::Init(init) => block_on(init.run(&common)),
+        Command::Import(import) => import.run(&common),
         Command::Dev(dev) => block_on(dev.run(&common)),
         Command::Chaos(chaos) => chaos.run(&common),
         Command::Bench(bench) => block_on(bench.run(&common)),

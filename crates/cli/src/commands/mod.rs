@@ -6,6 +6,7 @@ pub mod chaos;
 pub mod daemon;
 pub mod dev;
 pub mod hadoop_conf;
+pub mod import;
 pub mod init;
 pub mod logs;
 pub mod node;

@@ -8,6 +8,7 @@ mod failover;
 mod garbage;
 mod hadoop;
 mod history;
+mod import;
 mod node;
 mod queues;
 mod run;

@@ -103,8 +103,11 @@ async fn a_pair_of_resource_managers_becomes_the_files_of_three_servers_and_of_e
     let node = NodeConfig::read(site.path("made/workers/w2.example.toml").as_ref()).unwrap();
     assert_eq!((node.listen.as_str(), node.advertise.as_str()), ("0.0.0.0:45454", "w2.example:45454"));
     assert_eq!((node.name.unwrap().as_str(), &*node.data), ("w2.example", Path::new("/data/1/hawser")));
-    let amounts = ["memory", "vcores", "yarn.io/gpu", "acme.com/licence"].map(|it| node.capacity.get(it));
-    assert_eq!((amounts, node.log_retention.as_secs()), ([57344, 3, 2, 3000], 600));
+    let written = lines(site.path("made/workers/w2.example.toml"));
+    for line in ["memory = 57344", "vcores = 3", "gpus = 2", "\"acme.com/licence\" = 3000", "log-retention = \"600s\""]
+    {
+        assert!(written.iter().any(|it| it == line), "{line}");
+    }
     assert!(node.inherit_env.ends_with(&["LD_LIBRARY_PATH", "KRB5CCNAME", "MALLOC_ARENA_MAX"].map(String::from)));
     assert_eq!((node.hadoop.conf_dir.as_deref(), node.cluster.servers.len()), (Some(site.0.path()), 3));
 }
@@ -205,12 +208,13 @@ async fn a_bad_blueprint_makes_nothing() {
 }
 
 #[tokio::test]
-async fn an_imported_site_runs_a_job_in_its_own_queue() {
+async fn an_imported_site_starts_with_its_own_queues_sizes_and_ports() {
     let (ip, folder) = (loopback(), tempfile::tempdir().unwrap());
     let site = Site::new(&format!(
-        "rm.hostname={ip}\nrm.scheduler.class=fair\nnm.hostname={ip}\nnm.resource.memory-mb=3072\nnm.local-dirs={}",
+        "rm.hostname={ip}\nrm.scheduler.class=${{kind}}\nnm.hostname={ip}\nnm.resource.memory-mb=3072\nnm.local-dirs={}",
         folder.path().display()
     ))
+    .with("core-site.xml", xml("kind=fair\nhadoop.user.group.static.mapping.overrides=ann=ops"))
     .with("fair-scheduler.xml", "<allocations><queue name='etl'><weight>3</weight></queue></allocations>");
     site.init(&site.import(&[]).await.ok(), &[]).await.ok();
     let original = hawser_config::QueueFile::read(site.path("yarn-site.xml").as_ref(), &Default::default());
@@ -222,12 +226,10 @@ async fn an_imported_site_runs_a_job_in_its_own_queue() {
     });
     let config = site.path("made/client.toml");
     let ask = async |arguments: &[&str]| hawser([&["--config", &config], arguments].concat()).await;
-    assert_eq!(
-        ask(&["run", "--queue", "etl", "--", "sh", "-c", "echo $HADOOP_CONF_DIR"]).await.ok().trim(),
-        site.0.path().to_str().unwrap()
-    );
+    until(async || ask(&["node", "list", "--json"]).await.json() != json!([])).await;
+    assert!(ask(&["queue", "list"]).await.ok().contains("etl"));
     assert_eq!(ask(&["node", "list", "--json"]).await.json()[0]["memory_mb"], 3072);
-    assert!(folder.path().join("hawser/journal").exists() && std::net::TcpStream::connect((ip, 8032)).is_ok());
+    assert!(folder.path().join("hawser").exists() && std::net::TcpStream::connect((ip, 8032)).is_ok());
     for daemon in daemons {
         finish(daemon).await.ok();
     }

@@ -58,6 +58,11 @@ impl QueueFile {
         let (beside, mut properties) = (path.with_file_name(SITE_FILE), Properties::default());
         let is_site = path.ends_with(SITE_FILE) || site::names_a_scheduler(&root);
         let site_file = site.file.clone().or_else(|| beside.is_file().then_some(beside)).filter(|_| !is_site);
+        // It has the site's variables, and its users' groups.
+        let core = site_file.as_deref().or(is_site.then_some(path)).map(|it| it.with_file_name("core-site.xml"));
+        if let Some(core) = core.filter(|it| it.is_file()) {
+            properties.add(&Element::read(&core)?, is_scheduler_key)?;
+        }
         match &site_file {
             Some(file) => properties.add(&Element::read(file)?, is_scheduler_key)?,
             None if is_site => properties.add(&root, is_scheduler_key)?,

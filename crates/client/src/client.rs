@@ -36,6 +36,8 @@ pub struct Details {
     /// The live ones, and the last 1,000 to end.
     pub containers: Vec<ContainerReport>,
     pub log_sources: Vec<LogSource>,
+    /// Nodes that can read what others have collected.
+    pub log_stand_ins: Vec<LogSource>,
     /// `None` when it waits for nothing.
     pub why: Option<Why>,
 }
@@ -100,6 +102,7 @@ impl Client {
             containers: Convert::from_wire(reply.containers)?,
             why: Convert::from_wire(reply.why)?,
             log_sources: Convert::from_wire(reply.log_sources)?,
+            log_stand_ins: Convert::from_wire(reply.log_stand_ins)?,
         })
     }
 

@@ -189,6 +189,7 @@ impl Reader {
             outputs: self.query.outputs.iter().map(|output| output.to_wire()).collect(),
             tail_lines: self.query.tail_lines,
             resume: resume.collect(),
+            collected: None,
         };
         let requests = stream::iter([request]).chain(stream::pending().take_until(self.over.clone().cancelled_owned()));
         let mut node = LogsClient::new(self.host.channel(&self.source.address, NODE_KEEP_ALIVE));

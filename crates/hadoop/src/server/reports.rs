@@ -1,6 +1,7 @@
 //! The calls of ApplicationClientProtocol that show applications, attempts and containers.
 
 use chrono::DateTime;
+use hawser_api::token::NodeKey;
 use hawser_hadoop_wire::pb::application_filter::Scope;
 use hawser_hadoop_wire::pb::application_report::{Timeout, timeout::Time};
 use hawser_hadoop_wire::pb::usage::Seconds;
@@ -217,14 +218,20 @@ impl Edge<'_> {
         let cluster = self.service.cluster();
         let report = |it: &ContainerReport| {
             let node = &cluster.node_named(&it.node)?.1.spec;
-            let web_url = format!("http://{}", web_address(node));
+            let mut web_url = format!("http://{}", web_address(node));
+            let log_url = format!("{web_url}/node/containerlogs/{}/{}", it.id, answer.report.user);
+            // `yarn logs` sends no credential, but builds on this URL.
+            if answer.is_owner && node.stock.is_none() {
+                let key = NodeKey::derive(&cluster.facts().identity.key, &node.name);
+                web_url += &hawser_hadoop_wire::log_pages(&key.seal_ticket(answer.report.id));
+            }
             Some(pb::ContainerReport {
                 id: it.id.into(),
                 size: (&it.size).into(),
                 node: node.into(),
                 priority: it.priority.into(),
                 granted_at: millis(it.granted_at),
-                log_url: format!("{web_url}/node/containerlogs/{}/{}", it.id, answer.report.user),
+                log_url,
                 state: pb::ContainerState::Running.into(),
                 web_url,
                 ..Default::default()

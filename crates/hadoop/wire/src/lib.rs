@@ -28,3 +28,11 @@ pub mod protocol {
     pub const ADMINISTRATION: &str = "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB";
     pub const HIGH_AVAILABILITY: &str = "org.apache.hadoop.ha.HAServiceProtocol";
 }
+
+/// Begins the path at which a node serves `yarn logs`.
+pub const LOG_PAGES: &str = "/logs";
+
+/// That path, for the holder of a ticket.
+pub fn log_pages(ticket: &[u8]) -> String {
+    format!("{LOG_PAGES}/{}", hex::encode(ticket))
+}

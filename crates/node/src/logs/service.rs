@@ -88,7 +88,7 @@ impl Logs for LogService {
                     let pieces;
                     ((pieces, is_over), reader) = host.blocking(read).await.map_err(unreadable)?;
                     if !pieces.is_empty() {
-                        yield pb::ReadReply { pieces };
+                        yield pb::ReadReply { pieces, ..Default::default() };
                     }
                 }
                 if is_last_pass {

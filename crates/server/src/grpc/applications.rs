@@ -45,6 +45,7 @@ impl pb::applications_server::Applications for Edge {
             report: answer.report.to_wire(),
             containers: answer.containers.to_wire(),
             log_sources: answer.log_sources.to_wire(),
+            log_stand_ins: answer.log_stand_ins.to_wire(),
             why: answer.why.to_wire(),
             attempts: answer.attempts.to_wire(),
         }))

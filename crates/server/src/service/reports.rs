@@ -7,7 +7,7 @@ use std::time::Duration;
 use hawser_api::token::{self, NodeKey};
 use hawser_model::{
     ApplicationId, ApplicationReport, ApplicationState, AttemptReport, ContainerReport, LogSource, NodeId, NodeName,
-    NodeReport, Principal, UnixMs, Why,
+    NodeReport, NodeState, Principal, UnixMs, Why,
 };
 use hawser_scheduler::Conditions;
 use hawser_state::{Application, Cluster, Refusal};
@@ -19,6 +19,7 @@ use crate::leader::Leader;
 /// A page of a list looks at this many applications, and ends sooner if their diagnostics come to `PAGE_BYTES`.
 const PAGE: usize = 500;
 const PAGE_BYTES: usize = 1 << 20;
+const LOG_STAND_INS: usize = 3;
 
 #[derive(Default)]
 pub struct Query {
@@ -41,6 +42,10 @@ pub struct Answer {
     pub attempts: Vec<AttemptReport>,
     pub containers: Vec<ContainerReport>,
     pub log_sources: Vec<LogSource>,
+    /// Running nodes, which can read the logs that others have collected.
+    pub log_stand_ins: Vec<LogSource>,
+    /// Whether the caller may read its logs.
+    pub is_owner: bool,
     /// The sealed credential of an unmanaged master, for its owner.
     pub master_credential: Option<Vec<u8>>,
 }
@@ -48,6 +53,7 @@ pub struct Answer {
 impl Service {
     pub async fn get(&self, caller: &Principal, id: ApplicationId, query: Query) -> Result<Answer> {
         let (client, leader) = self.reader(caller).await?;
+        let wants_stand_ins = query.with_log_sources && query.unless.is_none();
         if let Some(Unless { state, log_sources, wait }) = query.unless {
             let is_same = |it: &Application| {
                 it.state() == state && log_sources.is_none_or(|known| known as usize == it.nodes.len())
@@ -75,12 +81,13 @@ impl Service {
             let nodes = live.map_or_else(|| self.machine.archive.nodes(id), |live| Ok(cluster.node_names(live)))?;
             log_sources.extend(nodes.into_iter().filter_map(|node| log_source(&cluster, id, node)));
         }
+        let log_stand_ins = if wants_stand_ins { log_stand_ins(&leader, &cluster, id) } else { Vec::new() };
         let master_credential = live.filter(|it| is_owner && report.is_unmanaged && it.ending.is_none()).map(|it| {
             let master = Principal::Master { attempt: it.attempt.id, generation: it.attempt.renewal.generation };
             token::seal_credential(&cluster.facts().identity.key, &master)
         });
         let (report, why) = self.as_shown(&leader, &cluster, &client, report);
-        Ok(Answer { report, why, attempts, containers, log_sources, master_credential })
+        Ok(Answer { report, why, attempts, containers, log_sources, log_stand_ins, is_owner, master_credential })
     }
 
     /// One page, and the id after which the next begins. `wanted` is also told whether the caller owns the application.
@@ -164,4 +171,13 @@ fn log_source(cluster: &Cluster, application: ApplicationId, node: NodeName) -> 
     let address = cluster.node_named(&node).filter(|(_, it)| it.spec.stock.is_none())?.1.spec.address.clone();
     let ticket = NodeKey::derive(&cluster.facts().identity.key, &node).seal_ticket(application).into();
     Some(LogSource { node, address, ticket })
+}
+
+fn log_stand_ins(leader: &Leader, cluster: &Cluster, application: ApplicationId) -> Vec<LogSource> {
+    let liveness = leader.liveness.lock();
+    let is_up = |id: NodeId| {
+        !liveness.silent().contains(&id) && cluster.node(id).is_some_and(|node| node.state == NodeState::Running)
+    };
+    let up = cluster.index().node_ids.iter().filter(|&(_, &id)| is_up(id));
+    up.filter_map(|(name, _)| log_source(cluster, application, name.clone())).take(LOG_STAND_INS).collect()
 }

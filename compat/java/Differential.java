@@ -14,6 +14,7 @@ import org.apache.hadoop.yarn.api.*;
 import org.apache.hadoop.yarn.api.protocolrecords.*;
 import org.apache.hadoop.yarn.api.records.*;
 import org.apache.hadoop.yarn.client.ClientRMProxy;
+import org.apache.hadoop.yarn.exceptions.YarnException;
 import org.apache.hadoop.yarn.ipc.YarnRPC;
 import org.apache.hadoop.yarn.util.ConverterUtils;
 import org.apache.hadoop.yarn.util.Records;
@@ -162,7 +163,12 @@ public class Differential {
     submitted("own-id", app -> app.setApplicationId(ApplicationId.newInstance(7, 7)));
     submitted("tag-with-spaces", app -> app.setApplicationTags(Set.of("a b")));
     submitted("hundred-tags", app -> app.setApplicationTags(new Random(1).ints(100).mapToObj(n -> "t" + n).collect(Collectors.toSet())));
-    submitted("bad-tokens", app -> app.getAMContainerSpec().setTokens(ByteBuffer.wrap("not tokens".getBytes())));
+    // YARN takes it and then fails it, and its client throws only if it looks late enough to see that.
+    tried("submit.bad-tokens", () -> {
+      var spoiled = context("true", app -> app.getAMContainerSpec().setTokens(ByteBuffer.wrap("not tokens".getBytes())));
+      ApplicationReport ended = end(Probe.yarn.submitApplication(spoiled));
+      if (ended.getYarnApplicationState() == YarnApplicationState.FAILED) throw new YarnException(ended.getDiagnostics());
+    });
     submitted("reservation", app -> app.setReservationID(ReservationId.newInstance(1, 1)));
     note("submit.twice", () -> {
       var request = SubmitApplicationRequest.newInstance(context("sleep 60", app -> app.setApplicationType("T".repeat(30))));

@@ -1,4 +1,5 @@
-const FILES: [&str; 9] = [
+const FILES: [&str; 10] = [
+    "hawser/api/v1/admin.proto",
     "hawser/api/v1/queue.proto",
     "hawser/api/v1/hadoop.proto",
     "hawser/api/v1/client.proto",

@@ -58,14 +58,11 @@ impl Cluster {
         };
         let node = |number| {
             let name = format!("node-{number}");
-            let spec = NodeSpec {
-                name: name.parse().expect("it is a plain name"),
-                address: address(&name),
-                rack: Default::default(),
-                partition: None,
-                capacity: Resources::new(2048, world.number(1..=4)),
-                stock: None,
-            };
+            let spec = NodeSpec::new(
+                name.parse().expect("it is a plain name"),
+                address(&name),
+                Resources::new(2048, world.number(1..=4)),
+            );
             (name, Machine::new(world.clone(), history.clone(), spec))
         };
         let (nodes, forgets) = ((1..=world.number(1..=3)).map(node).collect::<BTreeMap<_, _>>(), world.chance(30));

@@ -28,6 +28,7 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         queues: facts.queues.to_wire(),
         former_queues: facts.former_queues.to_wire(),
         queues_version: facts.queues_version,
+        administration: facts.administration.to_wire(),
         next_application: facts.next_application,
         next_serial: facts.next_serial.0,
         endings: Vec::from_iter(
@@ -102,6 +103,7 @@ impl Decoder {
                 endings: endings.collect::<Result<_, Invalid>>()?,
                 former_queues: Convert::from_wire(cluster.former_queues)?,
                 queues_version: cluster.queues_version,
+                administration: Convert::from_wire(cluster.administration)?,
                 next_application: cluster.next_application,
                 next_serial: Convert::from_wire(cluster.next_serial)?,
                 ..Facts::new(Convert::from_wire(cluster.identity)?, Convert::from_wire(cluster.queues)?)

@@ -43,9 +43,16 @@ fn open<M: Message + Default, T: Convert<M>>(key: &[u8; 32], purpose: Purpose, t
     (sign(key, purpose, body) == *signature).then(|| T::from_wire(M::decode(body).ok()?).ok())?
 }
 
+fn key_for<'a>(key: &'a SigningKey, principal: &Principal) -> &'a [u8; 32] {
+    match principal {
+        Principal::Person { .. } | Principal::Node => &key.lasting,
+        Principal::Master { .. } | Principal::Delegate(_) => &key.passing,
+    }
+}
+
 /// The credential of a person, a master or a node: its claim, and then its signature.
 pub fn seal_credential(key: &SigningKey, principal: &Principal) -> Vec<u8> {
-    seal(&key.0, Purpose::Credential, &Convert::<pb::Credential>::to_wire(principal))
+    seal(key_for(key, principal), Purpose::Credential, &Convert::<pb::Credential>::to_wire(principal))
 }
 
 /// A credential as a bearer token.
@@ -64,22 +71,24 @@ fn claimant(claim: &[u8]) -> Option<Principal> {
 }
 
 pub fn verify(key: &SigningKey, token: &str) -> Option<Principal> {
-    let sealed = URL_SAFE_NO_PAD.decode(token.strip_prefix(PREFIX)?).ok()?;
-    open::<pb::Credential, _>(&key.0, Purpose::Credential, &sealed)
+    let (claimed, sealed) = unwrap(token)?;
+    open::<pb::Credential, _>(key_for(key, &claimed), Purpose::Credential, &sealed)
 }
 
 /// Who a claim names, and the signature that its maker must prove to know.
 pub fn challenge(key: &SigningKey, claim: &[u8]) -> Option<(Principal, [u8; 32])> {
-    Some((claimant(claim)?, sign(&key.0, Purpose::Credential, claim).into()))
+    let claimed = claimant(claim)?;
+    let signature = sign(key_for(key, &claimed), Purpose::Credential, claim);
+    Some((claimed, signature.into()))
 }
 
 /// One server's word to another that a caller has proved who it is. Only servers can make one.
 pub fn vouch(key: &SigningKey, principal: &Principal) -> Vec<u8> {
-    seal(&key.0, Purpose::Voucher, &Convert::<pb::Credential>::to_wire(principal))
+    seal(&key.lasting, Purpose::Voucher, &Convert::<pb::Credential>::to_wire(principal))
 }
 
 pub fn open_voucher(key: &SigningKey, voucher: &[u8]) -> Option<Principal> {
-    open::<pb::Credential, _>(&key.0, Purpose::Voucher, voucher)
+    open::<pb::Credential, _>(&key.lasting, Purpose::Voucher, voucher)
 }
 
 /// What a container's token allows.
@@ -113,7 +122,7 @@ impl fmt::Debug for NodeKey {
 
 impl NodeKey {
     pub fn derive(key: &SigningKey, node: &NodeName) -> Self {
-        Self(sign(&key.0, Purpose::NodeKey, node.as_str().as_bytes()).into())
+        Self(sign(&key.passing, Purpose::NodeKey, node.as_str().as_bytes()).into())
     }
 
     /// For signing in another format, with a key of its own for each `purpose`.
@@ -142,14 +151,14 @@ impl NodeKey {
 mod tests {
     use super::*;
 
-    const KEY: SigningKey = SigningKey([1; 32]);
+    const KEY: SigningKey = SigningKey { lasting: [1; 32], passing: [3; 32] };
 
     #[test]
     fn a_credential_holds_only_under_its_key_and_unchanged() {
         let person = Principal::Person { user: "etl".parse().unwrap(), is_admin: false };
         let token = issue(&KEY, &person);
         assert_eq!(verify(&KEY, &token), Some(person));
-        assert_eq!(verify(&SigningKey([2; 32]), &token), None);
+        assert_eq!(verify(&SigningKey { lasting: [2; 32], ..KEY }, &token), None);
         for at in 0..token.len() {
             let other = if &token[at..=at] == "A" { "B" } else { "A" };
             assert_eq!(verify(&KEY, &format!("{}{other}{}", &token[..at], &token[at + 1..])), None);

@@ -69,12 +69,13 @@ impl SimulatedNodes {
             let connection = Connection::open(Host::system(), &config);
             for number in group {
                 let spec = NodeSpec {
-                    name: format!("simulated-{number}").parse()?,
-                    address: format!("simulated-{number}.invalid:7110"),
                     rack: format!("/rack-{}", number / NODES_PER_RACK).parse()?,
                     partition: task_key().shape.partition,
-                    capacity: Resources::new(128 << 10, 128),
-                    stock: None,
+                    ..NodeSpec::new(
+                        format!("simulated-{number}").parse()?,
+                        format!("simulated-{number}.invalid:7110"),
+                        Resources::new(128 << 10, 128),
+                    )
                 };
                 agents.push(
                     Agent::start(connection.clone(), spec, Box::new(MemoryJournal::default()), Arc::new(NoProcesses))

@@ -76,7 +76,7 @@ fn cluster(parents: Order, leaves: Order, work: Work) -> Result<Sandbox> {
     for node in 0..NODES {
         let (name, rack) = (format!("n{node}"), format!("/r{}", node % RACKS).parse()?);
         let capacity = Resources::new(if work == Work::Mixed { 64 << 10 } else { 24 << 10 }, 24);
-        sandbox.join(NodeSpec { name: name.parse()?, address: name, rack, partition: None, capacity, stock: None })?;
+        sandbox.join(NodeSpec { rack, ..NodeSpec::new(name.parse()?, name, capacity) })?;
     }
     for number in 0..APPLICATIONS {
         let leaf = number % (PARENTS * LEAVES);

@@ -32,6 +32,14 @@ pub fn application(report: &ApplicationReport) -> Value {
         "pending_containers": report.pending_containers,
         "live_containers": report.live_containers,
         "ended_containers": report.ended_containers,
+        "consumed": {
+            "containers": report.consumed.containers,
+            "cpu_ms": report.consumed.cpu_ms,
+            "asked_cpu_ms": report.consumed.asked_cpu_ms,
+            "peak_memory_mb": report.consumed.peak_memory_mb,
+            "most_memory_mb": report.consumed.most_memory_mb,
+            "asked_memory_mb": report.consumed.asked_memory_mb,
+        },
     })
 }
 
@@ -45,6 +53,8 @@ pub fn container(report: &ContainerReport) -> Value {
         "vcores": report.size.vcores,
         "state": report.state.to_string(),
         "exit_code": report.exit.as_ref().map(|exit| exit.code.0),
+        "cpu_ms": report.exit.as_ref().and_then(|exit| Some(exit.peak?.cpu_ms)),
+        "peak_memory_mb": report.exit.as_ref().and_then(|exit| Some(exit.peak?.peak_memory_mb)),
         "diagnostics": report.exit.as_ref().map_or("", |exit| &exit.diagnostics),
     })
 }
@@ -64,6 +74,14 @@ pub fn node(report: &NodeReport) -> Value {
         "used_vcores": report.used.vcores,
         "used_resources": named(&report.used),
         "containers": report.containers,
+        "version": report.spec.version,
+        "executor": report.spec.executor,
+        "problem": report.spec.problem,
+        "drain": report.drain.as_ref().map(|drain| json!({
+            "deadline": drain.has_deadline().then(|| timestamp(drain.deadline)),
+            "reason": drain.reason,
+            "holds_data_of": Vec::from_iter(report.readers.iter().map(ToString::to_string)),
+        })),
     })
 }
 

@@ -12,7 +12,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use commands::{app, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, node, queue, run, simulate, status};
+use commands::{
+    app, audit, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, node, queue, run, simulate, status,
+};
 use hawser_client::{Client, ClientConfig, Host};
 
 /// A replicated cluster resource manager that replaces Hadoop YARN.
@@ -67,9 +69,11 @@ enum Command {
     HadoopConf(hadoop_conf::HadoopConf),
     /// Show the servers and their leader, with or without a quorum
     Status,
-    /// List nodes, or run one
+    /// List, drain, label and resize nodes, or run one
     #[command(subcommand)]
     Node(node::Node),
+    /// Show who changed what
+    Audit(audit::Audit),
     /// Run a server
     #[command(subcommand)]
     Server(daemon::Server),
@@ -106,8 +110,8 @@ fn main() -> ExitCode {
         Command::Simulate { file } => simulate::run(&file, &common),
         Command::HadoopConf(conf) => block_on(conf.run(&common)),
         Command::Status => block_on(status::run(&common)),
-        Command::Node(node::Node::List) => block_on(node::list(&common)),
-        Command::Node(node::Node::Start(start)) => start.node(),
+        Command::Node(node) => node.run(&common),
+        Command::Audit(audit) => block_on(audit.run(&common)),
         Command::Server(daemon::Server::Start(start)) => start.server(),
         Command::Init(init) => block_on(init.run(&common)),
         Command::Import(import) => import.run(&common),

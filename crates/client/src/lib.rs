@@ -14,6 +14,7 @@ mod logs;
 mod master;
 mod queues;
 mod status;
+mod upkeep;
 
 pub use client::{Client, Details, Submitted};
 pub use connection::{Authorized, Backoff, Connection, Leader};
@@ -27,3 +28,4 @@ pub use master::Master;
 pub use queues::{QueueChange, Queueing};
 pub use status::{ClusterStatus, Role, ServerStatus};
 pub use tonic::Code;
+pub use upkeep::EditedNodes;

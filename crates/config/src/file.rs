@@ -25,6 +25,9 @@ pub struct Keys {
     missing: Option<&'static str>,
 }
 
+/// Keys that begin with one of these and a dot.
+const GROUPS: [&str; 3] = ["hadoop", "nodes", "backup"];
+
 /// People write `Node_Expiry` for `node-expiry`, and mean the same.
 pub(crate) fn canonical(key: &str) -> String {
     key.trim().to_lowercase().replace('_', "-")
@@ -51,7 +54,7 @@ impl Keys {
         let mut keys = Self { origin, folder, table: Table::new(), known: Vec::new(), missing: None };
         // TOML reads `hadoop.listen` as a table, unless it is quoted.
         let flattened = written.into_iter().flat_map(|(key, value)| match value {
-            Value::Table(group) if canonical(&key) == "hadoop" => {
+            Value::Table(group) if GROUPS.contains(&canonical(&key).as_str()) => {
                 group.into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value)).collect()
             }
             value => vec![(key, value)],

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::file::Keys;
-use crate::{Address, ConfigError, HadoopServerSettings, Logging};
+use crate::{Address, ConfigError, HadoopServerSettings, HostFiles, Logging};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerConfig {
@@ -26,6 +26,12 @@ pub struct ServerSettings {
     pub snapshot_after_bytes: u64,
     /// Gives the racks of stock NodeManagers.
     pub topology_script: Option<PathBuf>,
+    /// How long a drain may take, unless it is told.
+    pub drain_deadline: Duration,
+    /// They seed a new cluster, and `yarn rmadmin -refreshNodes` reads them.
+    pub host_files: HostFiles,
+    /// What `yarn rmadmin -refreshQueues` reads.
+    pub queue_file: Option<PathBuf>,
     pub hadoop: HadoopServerSettings,
 }
 
@@ -39,6 +45,9 @@ impl Default for ServerSettings {
             // Below this, the syncs of a snapshot cost more than the log that it saves.
             snapshot_after_bytes: 128 << 10,
             topology_script: None,
+            drain_deadline: Duration::from_secs(3600),
+            host_files: HostFiles::default(),
+            queue_file: None,
             hadoop: HadoopServerSettings::default(),
         }
     }
@@ -67,6 +76,12 @@ impl ServerConfig {
                     .optional("snapshot-after-kb")?
                     .map_or(default.snapshot_after_bytes, |kb: NonZeroU32| u64::from(kb.get()) << 10),
                 topology_script: keys.optional_path("topology-script")?,
+                drain_deadline: keys.duration("drain-deadline", Duration::ZERO, default.drain_deadline)?,
+                host_files: HostFiles {
+                    include: keys.optional_path("nodes.include")?,
+                    exclude: keys.optional_path("nodes.exclude")?,
+                },
+                queue_file: keys.optional_path("queue-file")?,
                 hadoop: HadoopServerSettings::take(keys)?,
             },
             logging: Logging::take(keys)?,

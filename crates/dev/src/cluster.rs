@@ -210,7 +210,7 @@ impl DevCluster {
                 Kind::Server => status.servers.iter().any(|it| it.name == site.name && it.role != Role::Unreachable),
                 Kind::Node => nodes
                     .iter()
-                    .any(|it| it.spec.name.as_str() == site.name && it.state == NodeState::Running && !it.silent),
+                    .any(|it| it.spec.name.as_str() == site.name && it.state != NodeState::Lost && !it.silent),
             };
             if status.leader.is_some() && sites.iter().all(has_joined) {
                 return Ok(());

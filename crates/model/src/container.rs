@@ -57,6 +57,7 @@ impl ExitCode {
     pub const ABORTED: Self = Self(-100);
     pub const DISKS_FAILED: Self = Self(-101);
     pub const PREEMPTED: Self = Self(-102);
+    pub const OUT_OF_MEMORY: Self = Self(-104);
     pub const KILLED_BY_MASTER: Self = Self(-105);
     pub const KILLED_BY_SERVER: Self = Self(-106);
     pub const APPLICATION_ENDED: Self = Self(-107);
@@ -71,11 +72,20 @@ impl ExitCode {
 pub struct Exit {
     pub code: ExitCode,
     pub diagnostics: Arc<str>,
+    /// `None` if its node did not measure it.
+    pub peak: Option<Consumption>,
+}
+
+/// What a container really used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Consumption {
+    pub cpu_ms: u64,
+    pub peak_memory_mb: u64,
 }
 
 impl Exit {
     pub fn new(code: ExitCode, diagnostics: impl Into<Arc<str>>) -> Self {
-        Self { code, diagnostics: diagnostics.into() }
+        Self { code, diagnostics: diagnostics.into(), peak: None }
     }
 }
 

@@ -80,8 +80,12 @@ impl ContainerId {
     /// The first number of each attempt is its master's, and stays unused if the master is unmanaged.
     pub const MASTER_SEQUENCE: u64 = 1;
 
+    /// An id has too few bits for the whole epoch, so each restore raises that by at least this.
+    pub const EPOCH_STEP: u32 = 64;
+    pub const LAST_EPOCH: u32 = (Self::EPOCH_STEP << 23) - 1;
+
     pub fn new(attempt: AttemptId, epoch: u32, sequence: u64) -> Self {
-        Self { attempt, number: u64::from(epoch) << EPOCH_SHIFT | sequence & SEQUENCE_MASK }
+        Self { attempt, number: u64::from(epoch / Self::EPOCH_STEP) << EPOCH_SHIFT | sequence & SEQUENCE_MASK }
     }
 
     pub fn application(self) -> ApplicationId {
@@ -150,7 +154,11 @@ impl FromStr for ContainerId {
                 _ => return None,
             };
             let attempt = AttemptId { application: application(time, app)?, number: attempt.parse().ok()? };
-            Some(Self::new(attempt, epoch, sequence.parse().ok().filter(|sequence| *sequence <= SEQUENCE_MASK)?))
+            Some(Self::new(
+                attempt,
+                epoch * Self::EPOCH_STEP,
+                sequence.parse().ok().filter(|sequence| *sequence <= SEQUENCE_MASK)?,
+            ))
         };
         parse().ok_or_else(|| Invalid(format!("{text:?} is not an id like container_1790000000000_0001_01_000002")))
     }
@@ -169,7 +177,10 @@ mod tests {
         assert_eq!(application.to_string(), "application_1790000000000_0007");
         for (id, text) in [
             (ContainerId::new(attempt, 0, 3), "container_1790000000000_0007_02_000003"),
-            (ContainerId::new(attempt, 5, 1234567), "container_e05_1790000000000_0007_02_1234567"),
+            (
+                ContainerId::new(attempt, 5 * ContainerId::EPOCH_STEP, 1234567),
+                "container_e05_1790000000000_0007_02_1234567",
+            ),
         ] {
             assert_eq!(id.to_string(), text);
             assert_eq!(text.parse(), Ok(id));

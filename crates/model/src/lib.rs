@@ -1,6 +1,7 @@
 //! The nouns of a cluster, in YARN's shapes, and the rules that make one valid.
 //! Never touches I/O, async code or wire types.
 
+mod administration;
 mod application;
 mod ask;
 mod attempt;
@@ -18,26 +19,30 @@ mod report;
 mod resources;
 mod url;
 
+pub use administration::{AuditEntry, Departure, MemberChange, Peer};
 pub use application::{ApplicationState, FinalStatus, MasterEndpoint, MasterSpec, Submission};
 pub use ask::{Ask, AskKey, Change, Locality, Place, Shape};
 pub use attempt::{AttemptReport, AttemptState};
-pub use container::{Completion, ContainerState, Exit, ExitCode, Grant, Resize, Signal};
+pub use container::{Completion, Consumption, ContainerState, Exit, ExitCode, Grant, Resize, Signal};
 pub use delivery::{Container, Delivery, Event, Finished, NodeChange, Registration};
 pub use hadoop::{HadoopLaunch, MasterAccess, Retry, SharedFile, Unpack, Visibility};
 pub use ids::{ApplicationId, AttemptId, ClusterId, ContainerId, Cursor, GrantSerial, Incarnation, NodeId, UnixMs};
 pub use launch::{FileSource, LaunchSpec, LocalFile, Program};
 pub use names::{NodeName, Partition, QueuePath, Rack, User};
-pub use node::{NodeManager, NodeSpec, NodeState};
+pub use node::{Drain, HostLists, NodeEdit, NodeManager, NodeSpec, NodeState, Overrides};
 pub use principal::Principal;
 pub use queue::{
     Acl, Action, Amount, Create, Delay, Factor, Names, Order, Otherwise, QueueId, QueueSpec, QueueTree, Quota, Rule,
     Scheduling, Settings, Share, Who,
 };
 pub use report::{
-    ApplicationFilter, ApplicationReport, ContainerReport, Endings, LogSource, NodeReport, QueueReport, Usage, Why,
+    ApplicationFilter, ApplicationReport, Consumed, ContainerReport, Endings, LogSource, NodeReport, QueueReport,
+    Usage, Why,
 };
 pub use resources::{Mebibytes, Resources};
 pub use url::{Scheme, Url};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Why a value cannot be accepted, in words for the person who gave it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

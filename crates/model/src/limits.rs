@@ -23,6 +23,10 @@ pub const ASK_ROWS: usize = 500_000;
 /// Asks, releases and blacklisted nodes in one change, which every server applies without a break.
 pub const CHANGE_ITEMS: usize = 200_000;
 pub const NODES: usize = 100_000;
+pub const LABELS: usize = 10_000;
+/// Past this many the oldest is dropped.
+pub const AUDIT_ENTRIES: usize = 10_000;
+pub const AUDIT_ENTRY_BYTES: usize = 1 << 10;
 /// That have not ended, whatever the queues allow.
 pub const APPLICATIONS: u32 = 500_000;
 pub const QUEUES: usize = 20_000;

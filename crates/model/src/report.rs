@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::{
-    ApplicationId, ApplicationState, ContainerId, ContainerState, Exit, FinalStatus, MasterEndpoint, NodeName,
-    NodeSpec, NodeState, Partition, QueuePath, Resources, Shape, UnixMs, User,
+    ApplicationId, ApplicationState, Consumption, ContainerId, ContainerState, Drain, Exit, FinalStatus,
+    MasterEndpoint, NodeName, NodeSpec, NodeState, Partition, QueuePath, Resources, Shape, UnixMs, User,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +45,31 @@ pub struct ApplicationReport {
     pub master_partition: Option<Partition>,
     pub default_partition: Option<Partition>,
     pub usage: Usage,
+    pub consumed: Consumed,
+}
+
+/// Sums over those of an application's ended containers that their nodes measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Consumed {
+    pub containers: u64,
+    pub cpu_ms: u64,
+    pub peak_memory_mb: u64,
+    /// The highest of their peaks.
+    pub most_memory_mb: u64,
+    pub asked_memory_mb: u64,
+    /// Their vcores, times how long they were held.
+    pub asked_cpu_ms: u64,
+}
+
+impl Consumed {
+    pub fn add(&mut self, used: Consumption, size: &Resources, held_ms: u64) {
+        self.containers += 1;
+        self.cpu_ms = self.cpu_ms.saturating_add(used.cpu_ms);
+        self.peak_memory_mb = self.peak_memory_mb.saturating_add(used.peak_memory_mb);
+        self.most_memory_mb = self.most_memory_mb.max(used.peak_memory_mb);
+        self.asked_memory_mb = self.asked_memory_mb.saturating_add(size.memory_mb);
+        self.asked_cpu_ms = self.asked_cpu_ms.saturating_add(size.vcores.saturating_mul(held_ms));
+    }
 }
 
 /// What its containers have held, times how long.
@@ -138,6 +163,9 @@ pub struct NodeReport {
     pub silent: bool,
     pub used: Resources,
     pub containers: u64,
+    pub drain: Option<Drain>,
+    /// While it is drained: the applications that may still read what they left on it.
+    pub readers: Vec<ApplicationId>,
 }
 
 /// Every part that is given must match.

@@ -36,12 +36,13 @@ impl Node {
         let listener = host.listen(config.listen.as_str()).await?;
         let host_name = || rustix::system::uname().nodename().to_string_lossy().parse().map_err(io::Error::other);
         let mut spec = NodeSpec {
-            name: config.name.clone().map_or_else(host_name, Ok)?,
-            address: config.advertise.to_string(),
             rack: config.rack.clone().unwrap_or_default(),
             partition: config.label.clone(),
-            capacity: config.capacity.clone(),
-            stock: None,
+            ..NodeSpec::new(
+                config.name.clone().map_or_else(host_name, Ok)?,
+                config.advertise.to_string(),
+                config.capacity.clone(),
+            )
         };
         if let (None, Some(script)) = (&config.rack, &config.topology_script) {
             spec.rack = hawser_host::ask_topology_script(script, spec.host_and_port().0)

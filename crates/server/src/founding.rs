@@ -26,7 +26,7 @@ impl Founding {
             cluster: ClusterId(u128::from_le_bytes(host.random())),
             timestamp: host.unix_ms(),
             epoch: 0,
-            key: SigningKey(host.random()),
+            key: SigningKey { lasting: host.random(), passing: host.random() },
         };
         let members =
             servers.into_iter().map(|(name, address)| (ServerId(host.random_u64()), Member { name, address }));

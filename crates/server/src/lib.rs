@@ -38,10 +38,18 @@ impl Server {
         store: Arc<dyn Store>,
         settings: ServerSettings,
     ) -> io::Result<Self> {
+        let first_hosts =
+            settings.host_files.read().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
         let machine = Arc::new(Machine::new(History::new(store.clone())));
         let replica =
             Replica::start(host.clone(), identity, store, machine.clone(), settings.snapshot_after_bytes).await?;
-        let service = Arc::new(Service { host: host.clone(), replica, machine, settings });
+        let service = Arc::new(Service {
+            host: host.clone(),
+            replica,
+            machine,
+            settings,
+            first_hosts: first_hosts.map(Arc::new),
+        });
         Ok(Self { _leading: host.spawn(leader::lead_when_elected(service.clone())), service })
     }
 

@@ -76,7 +76,7 @@ impl StateMachine for Machine {
             match effect {
                 Effect::Archive(record) => history.extend(Archive::put(record)),
                 Effect::Forget(id) => history.extend(Archive::remove(*id)),
-                Effect::Order(..) | Effect::Dismiss(_) | Effect::Changed(_) => {}
+                Effect::Order(..) | Effect::Dismiss(_) | Effect::Changed(_) | Effect::Examine(_) => {}
             }
         }
         // Under the lock, so that whoever sees an application archived finds its record.

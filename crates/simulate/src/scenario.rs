@@ -136,12 +136,9 @@ impl Stage {
         for _ in 0..nodes.count {
             let name = format!("node-{}", self.sandbox.cluster.facts().nodes.len() + 1);
             let spec = NodeSpec {
-                name: name.parse()?,
-                address: name,
                 rack: parse(&nodes.rack)?.unwrap_or_default(),
                 partition: parse(&nodes.label)?,
-                capacity: size(nodes.memory_mb, nodes.vcores, &nodes.resources),
-                stock: None,
+                ..NodeSpec::new(name.parse()?, name, size(nodes.memory_mb, nodes.vcores, &nodes.resources))
             };
             self.sandbox.join(spec).map_err(|cause| Invalid(cause.to_string()))?;
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hawser_model::{
-    ApplicationId, ApplicationState, Completion, ContainerId, Exit, ExitCode, FinalStatus, Grant, GrantSerial,
-    MasterSpec, NodeId, NodeSpec, QueuePath, Resources, Submission, UnixMs, User,
+    ApplicationId, ApplicationState, Completion, Consumed, ContainerId, Exit, ExitCode, FinalStatus, Grant,
+    GrantSerial, MasterSpec, NodeId, NodeSpec, QueuePath, Resources, Submission, UnixMs, User,
 };
 use imbl::{OrdMap, OrdSet, Vector};
 
@@ -43,6 +43,7 @@ pub struct Application {
     /// The latest ones, oldest first.
     pub former_attempts: Vector<FormerAttempt>,
     pub meter: Meter,
+    pub consumed: Consumed,
 }
 
 impl Application {
@@ -113,6 +114,8 @@ pub enum StopReason {
     AttemptFailed,
     ApplicationEnded,
     Preempted,
+    /// The deadline of its node's drain has come.
+    Drained,
 }
 
 impl StopReason {
@@ -130,6 +133,7 @@ impl StopReason {
             Self::NeverLaunched => Exit::new(ExitCode::ABORTED, "withdrawn before it was launched"),
             Self::AttemptFailed => Exit::new(ExitCode::KILLED_BY_SERVER, "stopped because its attempt failed"),
             Self::Preempted => Exit::new(ExitCode::PREEMPTED, "preempted, to make room for work that is owed it"),
+            Self::Drained => Exit::new(ExitCode::ABORTED, "stopped because its node was drained"),
             Self::ApplicationEnded => Exit::new(ExitCode::APPLICATION_ENDED, "stopped because its application ended"),
         }
     }

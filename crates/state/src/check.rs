@@ -6,7 +6,7 @@ use std::fmt;
 use hawser_model::{NodeState, Resources};
 
 use crate::index::Index;
-use crate::{Application, Asks, Cluster, Event, Leftover, Phase, Stage, StopReason};
+use crate::{Application, Asks, Cluster, Event, Leftover, Node, Phase, Stage, StopReason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
@@ -43,15 +43,13 @@ impl Cluster {
             let name = &node.spec.name;
             let usable = self.queues().scheduling.usable(&node.spec.capacity);
             findings.expect(node.shrunk || load.used.fits_in(&usable), name, "no node is overcommitted");
-            findings.expect(
-                node.state == NodeState::Running || load.containers.is_empty(),
-                name,
-                "a lost node holds nothing",
-            );
+            let is_out = node.is_lost || node.state == NodeState::Decommissioned;
+            findings.expect(!is_out || load.containers.is_empty(), name, "a lost or drained node holds nothing");
+            findings.expect(**node == Node::clone(node).settled(), name, "a node's state follows from the rest");
         }
         for Leftover { node, application } in &self.facts.leftovers {
-            let is_owed = self.application(*application).is_none()
-                && self.node(*node).is_some_and(|node| node.state == NodeState::Running);
+            let is_owed =
+                self.application(*application).is_none() && self.node(*node).is_some_and(|node| !node.is_lost);
             findings.expect(is_owed, application, "only running nodes are to clear files, and only of what has ended");
         }
         let issued = self.facts.applications.keys().chain(self.facts.reserved.keys()).chain(&recounted.archived);

@@ -2,10 +2,12 @@
 //! [`Reserve`] wastes an id, and a [`Submit`] needs its id or its key to be known again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hawser_model::{
-    ApplicationId, AskKey, AttemptId, Change, ContainerId, Cursor, Exit, FinalStatus, GrantSerial, Incarnation,
-    Locality, MasterEndpoint, NodeId, NodeSpec, QueuePath, QueueTree, Resize, Submission, UnixMs, User,
+    ApplicationId, AskKey, AttemptId, Change, ContainerId, Cursor, Exit, FinalStatus, GrantSerial, HostLists,
+    Incarnation, Locality, MasterEndpoint, MemberChange, NodeEdit, NodeId, NodeName, NodeSpec, Partition, QueuePath,
+    QueueTree, Resize, Submission, UnixMs, User,
 };
 
 macro_rules! commands {
@@ -84,6 +86,33 @@ commands! {
     /// A node has removed the files of these applications.
     Cleared { agent: Agent, applications: Vec<ApplicationId> }
     Lose { agent: Agent }
+
+    EditNodes { nodes: Vec<NodeName>, edit: NodeEdit }
+    /// Stops what a draining node still has. If that is nothing, its drain is over.
+    Vacate { node: NodeId }
+    /// The nodes that they bar are drained `within` this time.
+    SetHosts { lists: Arc<HostLists>, within: Duration }
+    /// Nodes lose those that are removed.
+    EditLabels { added: Vec<Partition>, removed: Vec<Partition> }
+
+    /// Records who did what, if `command` succeeds or there is none.
+    Audited { user: User, what: String, command: Option<Arc<Command>> }
+    /// It is refused unless `after` is how many have been begun.
+    BeginMemberChange { change: MemberChange, after: u64 }
+    EndMemberChange { number: u64, undone: Option<String> }
+    RaiseLevel { level: u32 }
+    /// Marks the place in the log at which replicas are compared.
+    Examine { mark: u64 }
+}
+
+impl Command {
+    /// The level from which servers understand it. Give a new kind, or a new meaning, the next [`crate::LEVEL`].
+    pub fn level(&self) -> u32 {
+        match self {
+            Self::Audited(Audited { command: Some(command), .. }) => command.level(),
+            _ => 1,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

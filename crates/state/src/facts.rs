@@ -3,13 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use hawser_model::{
-    ApplicationId, ClusterId, Endings, GrantSerial, Incarnation, NodeId, NodeSpec, NodeState, QueuePath, QueueTree,
-    User,
-};
+use hawser_model::{ApplicationId, ClusterId, Endings, GrantSerial, NodeId, QueuePath, QueueTree, User};
 use imbl::{OrdMap, OrdSet, Vector};
 
-use crate::Application;
+use crate::{Administration, Application, Node};
 
 /// Its collections share structure, so a clone takes constant time, and is how a snapshot begins.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +28,7 @@ pub struct Facts {
     pub nodes: Vector<Arc<Node>>,
     pub leftovers: OrdSet<Leftover>,
     pub endings: OrdMap<QueuePath, Endings>,
+    pub administration: Administration,
 }
 
 impl Facts {
@@ -48,6 +46,7 @@ impl Facts {
             nodes: Vector::new(),
             leftovers: OrdSet::new(),
             endings: OrdMap::new(),
+            administration: Administration::default(),
         }
     }
 }
@@ -57,14 +56,19 @@ pub struct Identity {
     pub cluster: ClusterId,
     /// The first part of every application id.
     pub timestamp: u64,
-    /// Part of every container id, and of the fence that nodes put on orders.
+    /// Raised by each restore. Part of every container id, and of the fence that nodes put on orders.
     pub epoch: u32,
     pub key: SigningKey,
 }
 
 /// Signs every token.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct SigningKey(pub [u8; 32]);
+pub struct SigningKey {
+    /// For people, nodes and servers.
+    pub lasting: [u8; 32],
+    /// For masters and containers. A restore replaces it.
+    pub passing: [u8; 32],
+}
 
 impl fmt::Debug for SigningKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -78,17 +82,6 @@ pub struct Archived {
     pub id: ApplicationId,
     pub user: User,
     pub key: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
-    pub spec: NodeSpec,
-    /// The random id in the agent's data folder.
-    pub store: u64,
-    pub incarnation: Incarnation,
-    pub state: NodeState,
-    /// It came back with less capacity than it had in use, or vcores began to count. Only then may use exceed capacity.
-    pub shrunk: bool,
 }
 
 /// Hadoop's applications leave files on a node, such as the output of maps, that must stay until they end. This one has

@@ -1,6 +1,7 @@
 //! The state that every server holds: commands go in, effects come out.
 //! Never touches I/O, a clock, randomness or scheduling policy: equal logs must give equal states.
 
+mod administration;
 mod application;
 mod apply;
 mod asks;
@@ -10,6 +11,7 @@ pub mod command;
 mod facts;
 pub mod index;
 mod meter;
+mod node;
 mod outbox;
 mod refusal;
 mod report;
@@ -21,15 +23,17 @@ use hawser_model::{
     NodeId, NodeName, Partition, QueueId, QueueTree, Resources, Share, Signal,
 };
 
+pub use administration::{Administration, LEVEL};
 pub use application::{Application, Container, Ending, Phase, StopReason};
-pub use apply::Reply;
+pub use apply::{Reply, Revival};
 pub use asks::{Asks, Group, Row};
 pub use attempt::{Attempt, FormerAttempt, Renewal, Stage};
 pub use check::Violation;
 pub use command::Command;
-pub use facts::{Archived, Facts, Identity, Leftover, Node, SigningKey};
+pub use facts::{Archived, Facts, Identity, Leftover, SigningKey};
 use index::Index;
 pub use meter::Meter;
+pub use node::Node;
 pub use outbox::{Event, Outbox, ResizeFault, ResizeRefusal};
 pub use refusal::Refusal;
 
@@ -48,6 +52,8 @@ pub enum Effect {
     Archive(Box<Record>),
     /// Remove one from the history.
     Forget(ApplicationId),
+    /// Keep the state as it is at the end of this entry, to be compared with the other replicas'.
+    Examine(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

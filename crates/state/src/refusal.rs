@@ -52,4 +52,12 @@ pub enum Refusal {
     UnknownAttempt(AttemptId),
     #[error("this incarnation of the node has ended")]
     StaleNode,
+    #[error("there is no node {0}; `hawser node list` shows them")]
+    UnknownNode(String),
+    #[error("another change of the servers is under way ({0}); wait for it, and see `hawser member list`")]
+    MembersChanging(String),
+    #[error("someone else has changed the servers meanwhile; see `hawser member list`, and try again")]
+    MembersChanged,
+    #[error("this needs every server to understand level {needed}, and some are at {level}; finish the upgrade first")]
+    NotUnderstood { needed: u32, level: u32 },
 }

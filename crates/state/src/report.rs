@@ -42,6 +42,7 @@ impl Application {
             master_partition: submission.master.as_ref().and_then(|master| master.shape.partition.clone()),
             default_partition: submission.default_partition.clone(),
             usage: self.meter.total,
+            consumed: self.consumed,
         }
     }
 
@@ -155,7 +156,9 @@ impl Cluster {
     pub fn node_report(&self, id: NodeId, silent: bool) -> Option<NodeReport> {
         let (node, load) = (self.node(id)?, &self.index.loads[id.index()]);
         let (used, containers) = (load.used.clone(), load.containers.len() as u64);
-        Some(NodeReport { spec: node.spec.clone(), state: node.state, silent, used, containers })
+        let (state, drain) = (node.state, node.drain.clone());
+        let readers = if state == NodeState::Decommissioning { self.readers_of(id).collect() } else { Vec::new() };
+        Some(NodeReport { spec: node.spec.clone(), state, silent, used, containers, drain, readers })
     }
 
     pub fn node_names(&self, application: &Application) -> Vec<NodeName> {

@@ -39,6 +39,14 @@ mirror! { stored:
     Report { agent, started, ended }
     Reconcile { agent, held }
     Lose { agent }
+    EditNodes { nodes, edit }
+    Vacate { node }
+    SetHosts { lists, within }
+    EditLabels { added, removed }
+    BeginMemberChange { change, after }
+    EndMemberChange { number, undone }
+    RaiseLevel { level }
+    Examine { mark }
 }
 
 oneof!(
@@ -71,7 +79,16 @@ oneof!(
         PruneQueues,
         Admit,
         Warn,
-        Preempt
+        Preempt,
+        EditNodes,
+        Vacate,
+        SetHosts,
+        EditLabels,
+        Audited,
+        BeginMemberChange,
+        EndMemberChange,
+        RaiseLevel,
+        Examine
     }
 );
 

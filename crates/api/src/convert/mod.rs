@@ -1,5 +1,6 @@
 //! Conversions between the model and messages. Most types mirror their message field by field.
 
+mod administration;
 mod commands;
 mod model;
 mod queues;

@@ -25,7 +25,7 @@ variants! { pb:
     ApplicationState { Accepted, Running, Finished, Failed, Killed }
     FinalStatus { Undefined, Succeeded, Failed, Killed, Ended }
     ContainerState { Allocated, Running, Stopping, Complete }
-    NodeState { Running, Lost }
+    NodeState { Running, Lost, Unhealthy, Decommissioning, Decommissioned, New }
 }
 
 mirror! { pb:
@@ -35,7 +35,9 @@ mirror! { pb:
     AskKey { priority, request_id, shape }
     Ask { key, place, count, relax_locality }
     Change { sequence, asks, releases, blacklist_additions, blacklist_removals, checkpoint }
-    Exit { code, diagnostics }
+    Exit { code, diagnostics, peak }
+    Consumption { cpu_ms, peak_memory_mb }
+    Consumed { containers, cpu_ms, peak_memory_mb, most_memory_mb, asked_memory_mb, asked_cpu_ms }
     HadoopLaunch { credentials, service_data, retry, view_acl, modify_acl, master }
     MasterAccess { token, delegate, servers, submitted_at }
     Retry { codes, limit, pause, window }
@@ -50,13 +52,14 @@ mirror! { pb:
     ApplicationReport {
         id, name, kind, user, queue, priority, tags, state, final_status, attempts, diagnostics, submitted_at, ended_at,
         endpoint, progress_permille, used, pending_containers, live_containers, ended_containers, waiting_on,
-        launched_at, deadline, parent, is_unmanaged, has_master_container, master_partition, default_partition, usage
+        launched_at, deadline, parent, is_unmanaged, has_master_container, master_partition, default_partition, usage,
+        consumed
     }
     ApplicationFilter { include_ended, user, queue, tag }
     ContainerReport { id, node, request_id, priority, granted_at, size, state, exit }
     LogSource { node, address, ticket }
-    NodeSpec { name, address, rack, partition, capacity, stock }
-    NodeReport { spec, state, silent, used, containers }
+    NodeSpec { name, address, rack, partition, capacity, stock, version, executor, problem }
+    NodeReport { spec, state, silent, used, containers, drain, readers }
     Container { id, key, locality, node, address, token }
     Finished { id, key, node, exit }
     NodeChange { node, state }

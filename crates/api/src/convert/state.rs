@@ -6,17 +6,17 @@ use super::{Convert, by, message, mirror, missing, variants};
 use crate::stored;
 use crate::stored::event::{Kind, Mark, NodeChanged, Resized};
 
-by!(SigningKey, Vec<u8>, |key| key.0.to_vec(), |key| Self(key.try_into().map_err(|_| missing("key"))?));
+by!([u8; 32], Vec<u8>, |key| key.to_vec(), |key| key.try_into().map_err(|_| missing("key"))?);
 
 variants! { stored:
     Stage { Waiting, Starting, Registered }
-    StopReason { Released, NeverLaunched, AttemptFailed, ApplicationEnded, Preempted }
+    StopReason { Released, NeverLaunched, AttemptFailed, ApplicationEnded, Preempted, Drained }
     ResizeFault { UnknownContainer, WrongVersion, OutOfRange }
 }
 
 mirror! { stored:
     Identity { cluster, timestamp, epoch, key }
-    Node { spec, store, incarnation, state, shrunk }
+    SigningKey { lasting, passing }
     Archived { id, user, key }
     Ending { state, status, at }
     Outbox { start; events }
@@ -32,10 +32,34 @@ mirror! { stored:
     Application {
         id, user, queue, submission, submitted_at, attempt, failures, ending, diagnostics, checkpoint, used,
         recently_ended, ended_containers, nodes, priority, deadline, parent, launched_at, former_attempts, meter,
-        is_admitted;
+        is_admitted, consumed;
         containers
     }
 }
+
+message!(
+    Node,
+    stored::Node,
+    |node| stored::Node {
+        own: node.own.to_wire(),
+        store: node.store,
+        incarnation: node.incarnation.0,
+        is_lost: node.is_lost,
+        shrunk: node.shrunk,
+        is_unreconciled: node.is_unreconciled,
+        overrides: node.overrides.to_wire(),
+        drain: node.drain.to_wire(),
+    },
+    |wire| Self {
+        is_lost: wire.is_lost,
+        shrunk: wire.shrunk,
+        is_unreconciled: wire.is_unreconciled,
+        overrides: Convert::from_wire(wire.overrides)?,
+        drain: Convert::from_wire(wire.drain)?,
+        ..Self::new(Convert::from_wire(wire.own)?, wire.store, Convert::from_wire(wire.incarnation)?)
+    }
+    .settled()
+);
 
 message!(
     Container,

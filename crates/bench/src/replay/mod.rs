@@ -58,14 +58,7 @@ pub fn replay(trace: &Path, nodes: Vec<Resources>, queues: QueueTree) -> Result<
         Replay { sandbox: Sandbox::new(queues), running, ends, waits, refused: 0, containers: 0, preempted: 0 };
     for (number, capacity) in nodes.into_iter().enumerate() {
         let name = format!("node-{number}");
-        it.sandbox.join(NodeSpec {
-            name: name.parse()?,
-            address: name,
-            rack: Default::default(),
-            partition: None,
-            capacity,
-            stock: None,
-        })?;
+        it.sandbox.join(NodeSpec::new(name.parse()?, name, capacity))?;
     }
     let (count, mut jobs, mut samples, mut again) = (jobs.len(), jobs.into_iter().peekable(), Vec::new(), None);
     while let Some(now) =

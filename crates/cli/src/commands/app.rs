@@ -3,7 +3,9 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use hawser_client::{Client, Details};
-use hawser_model::{ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState, QueuePath, User};
+use hawser_model::{
+    ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState, Consumed, Mebibytes, QueuePath, User,
+};
 use serde_json::Value;
 
 use crate::failure::{Failure, Kind, if_unknown};
@@ -132,6 +134,27 @@ fn list(reports: &[ApplicationReport], all: bool, common: &Common) -> Result<()>
     Ok(output::table(["ID", "NAME", "USER", "QUEUE", "STATE", "CONTAINERS", "AGE", "WAITING ON"], rows, when_empty)?)
 }
 
+fn used(it: &Consumed) -> String {
+    let (peak, asked) = (Mebibytes(it.peak_memory_mb), Mebibytes(it.asked_memory_mb));
+    let (cpu, held) = (it.cpu_ms as f64 / 1000.0, it.asked_cpu_ms as f64 / 1000.0);
+    match it.containers {
+        0 => String::new(),
+        count => format!(
+            "{peak} of {asked} at their peaks, and {cpu:.1} of {held:.1} CPU seconds, over {count} ended containers"
+        ),
+    }
+}
+
+/// Says so if it used under a quarter of the memory that it asked for, or of ten CPU minutes or more.
+fn thrift(it: &Consumed) -> String {
+    let memory = (it.peak_memory_mb < it.asked_memory_mb / 4)
+        .then(|| format!("far more memory than it used (no container passed {})", Mebibytes(it.most_memory_mb)));
+    let cpu =
+        (it.asked_cpu_ms >= 600_000 && it.cpu_ms < it.asked_cpu_ms / 4).then(|| "far more vcores than it used".into());
+    let excess = Vec::from_iter(memory.into_iter().chain(cpu)).join(", and ");
+    if excess.is_empty() { excess } else { format!("it asked for {excess}") }
+}
+
 fn status(Details { report, containers, .. }: &Details, common: &Common) -> Result<()> {
     if common.json {
         let mut value = json::application(report);
@@ -152,6 +175,8 @@ fn status(Details { report, containers, .. }: &Details, common: &Common) -> Resu
         ("Submitted", output::timestamp(report.submitted_at)),
         ("Ended", or_empty(report.ended_at.map(output::timestamp))),
         ("Containers", counts),
+        ("Used", used(&report.consumed)),
+        ("Advice", thrift(&report.consumed)),
     ];
     output::table(
         ["", ""],
@@ -164,10 +189,19 @@ fn status(Details { report, containers, .. }: &Details, common: &Common) -> Resu
     let rows = containers.iter().map(|it| {
         let request = if it.id.is_master() { "master".into() } else { it.request_id.to_string() };
         let exit = or_empty(it.exit.as_ref().map(|exit| exit.code.0));
-        [it.id.to_string(), request, it.node.to_string(), it.size.to_string(), it.state.to_string(), exit]
+        let peak = it.exit.as_ref().and_then(|exit| Some(Mebibytes(exit.peak?.peak_memory_mb)));
+        [
+            it.id.to_string(),
+            request,
+            it.node.to_string(),
+            it.size.to_string(),
+            it.state.to_string(),
+            exit,
+            or_empty(peak),
+        ]
     });
     output::line("")?;
-    Ok(output::table(["CONTAINER", "REQUEST", "NODE", "SIZE", "STATE", "EXIT"], rows, "No containers.")?)
+    Ok(output::table(["CONTAINER", "REQUEST", "NODE", "SIZE", "STATE", "EXIT", "PEAK"], rows, "No containers.")?)
 }
 
 async fn kill(client: &Client, ids: Vec<ApplicationId>, is_single: bool, common: &Common) -> Result<()> {

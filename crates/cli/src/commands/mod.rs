@@ -1,6 +1,7 @@
 //! One module for each command: its arguments, and what it prints.
 
 pub mod app;
+pub mod audit;
 pub mod bench;
 pub mod chaos;
 pub mod daemon;

@@ -96,18 +96,15 @@ async fn no_request_makes_a_server_or_a_node_panic() {
     let change =
         Change { sequence: 9, asks, releases: vec![container.id], checkpoint: Some("c".into()), ..Default::default() };
     let spec = NodeSpec {
-        stock: None,
-        name: "fake".parse().unwrap(),
-        address: "fake.invalid:1".into(),
-        rack: Rack::default(),
         partition: "fake".parse().ok(),
-        capacity: shape.size,
+        ..NodeSpec::new("fake".parse().unwrap(), "fake.invalid:1".into(), shape.size)
     };
     let report = pb::Report {
         hello: Some(pb::report::Hello { spec: spec.to_wire(), store: 1, ..Default::default() }),
         started: vec![container.id.to_wire()],
         ended: vec![pb::Ended { id: container.id.to_wire(), exit: Exit::new(ExitCode(1), "x").to_wire() }],
         cleared: vec![id.to_wire()],
+        spec: spec.to_wire(),
         inventory: Some(pb::report::Inventory { held: vec![container.id.to_wire()] }),
     };
     let get = pb::GetRequest { id: id.to_wire(), with_containers: true, with_log_sources: true, unless: None };

@@ -14,3 +14,4 @@ mod queues;
 mod run;
 mod soak;
 mod support;
+mod upkeep;

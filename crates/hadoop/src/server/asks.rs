@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_hadoop_wire::{Class, Exception, pb};
 use hawser_model::limits::CHANGE_ITEMS;
-use hawser_model::{Ask, AskKey, Change, Cursor, NodeName, NodeState, Partition, Place, Resize, Resources, Shape};
+use hawser_model::{Ask, AskKey, Change, Cursor, NodeName, Partition, Place, Resize, Resources, Shape};
 use hawser_state::{Application, Attempt, Cluster};
 
 use crate::not_supported;
@@ -71,7 +71,7 @@ fn blacklisted(cluster: &Cluster, places: &[String]) -> Vec<NodeName> {
 
 /// A stock NodeManager whose port is not fixed has a new name at each start, and leaves its old one behind.
 fn is_left_behind(cluster: &Cluster, name: &NodeName) -> bool {
-    cluster.node_named(name).is_some_and(|(_, node)| node.spec.stock.is_some() && node.state == NodeState::Lost)
+    cluster.node_named(name).is_some_and(|(_, node)| node.spec.stock.is_some() && node.is_lost)
 }
 
 fn check_count(items: usize) -> Result<(), Exception> {

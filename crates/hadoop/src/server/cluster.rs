@@ -32,7 +32,11 @@ pub(super) fn node_report(report: &NodeReport, now: u64) -> pb::NodeReport {
         capacity: (&spec.capacity).into(),
         containers: report.containers as i32,
         state: pb::NodeState::from(report.state).into(),
-        health: if report.silent { "it is silent, or not well, and is given no containers" } else { "" }.into(),
+        health: (spec.problem.as_deref())
+            .unwrap_or(if report.silent { "it is silent, and is given no containers" } else { "" })
+            .into(),
+        drain_time_left: (report.drain.as_ref().filter(|it| it.has_deadline() && !it.is_over))
+            .map(|it| (it.deadline.0.saturating_sub(now) / 1000).min(i32::MAX as u64) as u32),
         health_at: if is_well { now as i64 } else { 0 },
         labels: spec.partition.iter().map(ToString::to_string).collect(),
         change: None,
@@ -42,8 +46,11 @@ pub(super) fn node_report(report: &NodeReport, now: u64) -> pb::NodeReport {
 impl Edge<'_> {
     pub async fn metrics(self) -> Result<pb::Metrics> {
         let counts = |cluster: &Cluster| {
-            let running = cluster.index().running_nodes as i32;
-            pb::metrics::Counts { nodes: running, running, lost: cluster.facts().nodes.len() as i32 - running }
+            use NodeState::*;
+            let [running, lost, unhealthy, draining, drained] =
+                [Running, Lost, Unhealthy, Decommissioning, Decommissioned]
+                    .map(|state| cluster.facts().nodes.iter().filter(|node| node.state == state).count() as i32);
+            pb::metrics::Counts { nodes: running + unhealthy + draining, running, lost, unhealthy, draining, drained }
         };
         Ok(pb::Metrics { counts: self.service.read(self.caller, counts).await? })
     }
@@ -58,7 +65,9 @@ impl Edge<'_> {
 
     async fn labelled(self) -> Result<BTreeMap<String, Vec<pb::NodeId>>> {
         let gather = |cluster: &Cluster| {
-            let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            let mut all = BTreeMap::from_iter(
+                cluster.facts().administration.labels.iter().map(|it| (it.to_string(), Vec::new())),
+            );
             for spec in cluster.facts().nodes.iter().map(|node| &node.spec) {
                 if let NodeSpec { partition: Some(label), .. } = spec {
                     all.entry(label.to_string()).or_default().push(spec.into());

@@ -49,6 +49,10 @@ impl From<Error> for Failure {
                 Refusal::Invalid(_)
                 | Refusal::Queue(_)
                 | Refusal::QueuesChanged
+                | Refusal::UnknownNode(_)
+                | Refusal::MembersChanging(_)
+                | Refusal::MembersChanged
+                | Refusal::NotUnderstood { .. }
                 | Refusal::QueueFull { .. }
                 | Refusal::NotReserved(_)
                 | Refusal::OutOfIds

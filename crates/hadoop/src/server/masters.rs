@@ -170,7 +170,11 @@ impl Edge<'_> {
         }
         let changed = changed_nodes.into_iter().filter_map(|(id, state)| {
             use pb::node_report::Change;
-            let change = if state == NodeState::Running { Change::Usable } else { Change::Unusable };
+            let change = match state {
+                NodeState::Running | NodeState::New => Change::Usable,
+                NodeState::Decommissioning => Change::Draining,
+                NodeState::Lost | NodeState::Unhealthy | NodeState::Decommissioned => Change::Unusable,
+            };
             let report = hawser_model::NodeReport { state, ..cluster.node_report(id, false)? };
             Some(pb::NodeReport { change: Some(change.into()), ..node_report(&report, self.service.host.unix_ms()) })
         });

@@ -1,5 +1,6 @@
 //! A server's side: who is let in, and which protocol answers.
 
+mod admin;
 mod applications;
 mod asks;
 mod cluster;
@@ -68,14 +69,18 @@ impl Endpoint for Door {
 
     fn admit_stranger(&self, protocol: &str) -> std::result::Result<Principal, Exception> {
         let allowed = &self.relay.service.settings.hadoop.allow_without_token;
+        let is_allowed = self.peer.is_some_and(|peer| allowed.iter().any(|it| it.contains(peer)));
+        let peer = self.peer.map_or("there".into(), |peer| peer.to_string());
+        let remedy = "add that to `hadoop.allow-without-token` on every server";
         let cause = match protocol {
-            protocol::TRACKER if self.peer.is_some_and(|peer| allowed.iter().any(|it| it.contains(peer))) => {
-                return Ok(Principal::Node);
+            protocol::TRACKER if is_allowed => return Ok(Principal::Node),
+            protocol::TRACKER => format!("stock NodeManagers may not join from {peer}; {remedy}"),
+            protocol::ADMINISTRATION | protocol::HIGH_AVAILABILITY if is_allowed => {
+                return Ok(Principal::Person { user: format!("rmadmin@{peer}").parse()?, is_admin: true });
             }
-            protocol::TRACKER => format!(
-                "stock NodeManagers may not join from {}; add that to `hadoop.allow-without-token` on every server",
-                self.peer.map_or("there".into(), |peer| peer.to_string())
-            ),
+            protocol::ADMINISTRATION | protocol::HIGH_AVAILABILITY => {
+                format!("`yarn rmadmin` can hold no token, and may not call from {peer}; {remedy}")
+            }
             protocol::CLIENT => {
                 "Hawser needs a token, and this client has none for this address. Run `hawser hadoop-conf DIR`, \
                                  and set HADOOP_CONF_DIR to DIR. For a client as old as Hadoop 2.6, also set \
@@ -83,16 +88,19 @@ impl Endpoint for Door {
                     .into()
             }
             protocol::MASTER => "only an application's master may call this, with the token that it was given".into(),
-            protocol::ADMINISTRATION | protocol::HIGH_AVAILABILITY => {
-                return Err(Class::Unsupported.with("`yarn rmadmin` is not supported by Hawser; see `hawser --help`"));
-            }
             other => return Err(unknown_protocol(other)),
         };
         Err(Class::AccessControl.with(cause))
     }
 
     async fn answer(&self, caller: &Principal, call: Call) -> std::result::Result<Vec<u8>, Exception> {
-        self.relay.on_the_leader(caller, &call).await
+        match call.protocol.as_str() {
+            protocol::HIGH_AVAILABILITY => admin::service_status(&self.relay.service, &call),
+            protocol::ADMINISTRATION => {
+                self.relay.on_the_leader(caller, &admin::with_own_files(&self.relay.service, caller, call).await?).await
+            }
+            _ => self.relay.on_the_leader(caller, &call).await,
+        }
     }
 }
 
@@ -107,6 +115,7 @@ impl Edge<'_> {
     async fn answer(self, call: &Call) -> Result<Vec<u8>> {
         match call.protocol.as_str() {
             protocol::CLIENT => Box::pin(self.answer_client(call)).await,
+            protocol::ADMINISTRATION => Box::pin(self.answer_admin(call)).await,
             protocol::MASTER => methods!(call {
                 "allocate" => |it| self.allocate(it),
                 "registerApplicationMaster" => |it| self.register(it),

@@ -2,6 +2,7 @@
 
 use hawser_hadoop_wire::tokens::Key;
 use hawser_hadoop_wire::{Exception, pb};
+use hawser_model::limits::{NAME_BYTES, TEXT_BYTES, keep_end};
 use hawser_model::{ContainerId, Exit, ExitCode, NodeManager, NodeName, NodeSpec, Rack, Resources};
 use hawser_server::service::{Error, Holdings, Instructions};
 use hawser_state::Refusal;
@@ -23,8 +24,9 @@ fn holdings(
     containers: impl Iterator<Item = (pb::ContainerId, i32, i32, String)>,
     status: Option<&pb::NodeStatus>,
 ) -> Holdings {
-    let is_healthy = status.and_then(|it| it.health).is_none_or(|it| it.is_healthy);
-    let mut holdings = Holdings { running: Vec::new(), ended: Vec::new(), is_healthy };
+    let illness = status.and_then(|it| it.health.as_ref()).filter(|it| !it.is_healthy);
+    let problem = illness.map(|it| keep_end(&it.report, TEXT_BYTES));
+    let mut holdings = Holdings { running: Vec::new(), ended: Vec::new(), problem };
     for (id, state, code, diagnostics) in containers {
         match state == i32::from(pb::ContainerState::Complete) {
             true => holdings.ended.push(Ended { id: id.into(), exit: Exit::new(ExitCode(code), diagnostics) }),
@@ -48,6 +50,9 @@ fn spec(request: &pb::JoinRequest) -> std::result::Result<NodeSpec, Exception> {
         partition: asks::partition(label.map_or("", |label| &label.name))?,
         capacity: (&request.capacity).try_into()?,
         stock: Some(NodeManager { web_port: request.web_port as u32 }),
+        version: keep_end(&request.version, NAME_BYTES),
+        executor: "NodeManager".into(),
+        problem: None,
     })
 }
 
@@ -71,6 +76,9 @@ impl Edge<'_> {
         match self.service.register_manager(self.caller, spec.clone(), holdings, applications.collect()).await {
             Err(Error::Refused(Refusal::Invalid(cause))) => return turn_away(cause.0),
             result => self.launch_masters(&mut result?),
+        }
+        if let Some(cause) = self.service.manager_is_retired(&spec.name).await? {
+            return turn_away(cause);
         }
         let cluster = self.service.cluster();
         let keys = keys_of(&cluster, &spec);
@@ -99,6 +107,9 @@ impl Edge<'_> {
             .into_iter()
             .map(|it| (it.id, it.state, it.exit_code, it.diagnostics));
         let (name, holdings) = (name(&status.node)?, holdings(held, Some(&status)));
+        if let Some(message) = self.service.manager_is_retired(&name).await? {
+            return Ok(pb::BeatReply { action: pb::Action::ShutDown.into(), message, ..Default::default() });
+        }
         let Some(mut instructions) =
             self.service.manager_beat(self.caller, &name, status.reply_id as u32, holdings).await?
         else {

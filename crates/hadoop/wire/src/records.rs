@@ -157,7 +157,7 @@ alike! {
     Signal, pb::signal_request::Signal { Quit, Terminate, Kill }
     hawser_model::ApplicationState, pb::ApplicationState { Accepted, Running, Finished, Failed, Killed }
     hawser_model::AttemptState, pb::attempt_report::State { Scheduled, Launched, Running, Finished, Failed, Killed }
-    hawser_model::NodeState, pb::NodeState { Running, Lost }
+    hawser_model::NodeState, pb::NodeState { Running, Lost, Unhealthy, Decommissioning, Decommissioned, New }
     hawser_model::Visibility, pb::file::Visibility { Public, Private, Application }
 }
 

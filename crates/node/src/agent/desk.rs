@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hawser_api::token::{NodeKey, Permit};
+use hawser_model::limits::{TEXT_BYTES, keep_end};
 use hawser_model::{ContainerId, Exit, Invalid, LaunchSpec, NodeSpec, Resources, Signal};
 use tokio::sync::{mpsc, oneshot};
 
@@ -64,6 +65,11 @@ impl Desk {
 
     pub async fn steer(&self, id: ContainerId, steering: Steering) -> Result<Standing, Refusal> {
         self.ask(|reply| Input::Steer(id, steering, reply)).await
+    }
+
+    /// The node is given no containers until this is `None` again.
+    pub fn set_problem(&self, problem: Option<String>) {
+        drop(self.inputs.send(Input::Problem(problem.map(|text| keep_end(&text, TEXT_BYTES)))));
     }
 
     async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<Result<T, Refusal>>) -> Input) -> Result<T, Refusal> {

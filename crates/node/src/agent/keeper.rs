@@ -160,6 +160,11 @@ impl Keeper {
             }
             Input::Steer(id, steering, reply) => drop(reply.send(self.steer(id, steering))),
             Input::Cleared(applications) => self.reporter.iter_mut().for_each(|it| it.cleared(&applications)),
+            Input::Problem(problem) => {
+                if std::mem::replace(&mut self.spec.problem, problem) != self.spec.problem {
+                    self.reporter.iter_mut().for_each(|it| it.describe(&self.spec));
+                }
+            }
             Input::Started(id) => {
                 if let Some(Held::Starting(watch)) = self.held.remove(&id) {
                     self.held.insert(id, Held::Running { watch, is_acknowledged: false });
@@ -219,13 +224,13 @@ impl Keeper {
         if let Some(welcome) = orders.welcome {
             tracing::info!(term = orders.term, incarnation = welcome.incarnation, "attached to the leader");
             reporter.heartbeat = Some(Duration::from_millis(welcome.heartbeat_ms.max(1).into()));
-            if welcome.send_inventory {
-                let started = self.held.iter().filter(|(_, held)| !matches!(held, Held::Starting(_)));
-                reporter.inventory(started.map(|(&id, _)| id).collect());
-            }
             self.ledger
                 .edit(|it| (it.cluster, it.incarnation, it.key) = (welcome.cluster, welcome.incarnation, welcome.key));
             *self.window.key.lock() = self.ledger.key();
+        }
+        if orders.send_inventory {
+            let started = self.held.iter().filter(|(_, held)| !matches!(held, Held::Starting(_)));
+            reporter.inventory(started.map(|(&id, _)| id).collect());
         }
         self.forget_acknowledged(orders.acknowledged);
         for pb::orders::Stop { id, serial, unless_started } in orders.stops {

@@ -37,6 +37,7 @@ enum Input {
     Start(Box<(Permit, LaunchSpec)>, oneshot::Sender<Result<(), Refusal>>),
     Steer(ContainerId, Steering, oneshot::Sender<Result<Standing, Refusal>>),
     Cleared(Vec<ApplicationId>),
+    Problem(Option<String>),
     Started(ContainerId),
     Ended(ContainerId, Exit),
     /// A new stream to the leader: say hello on it. The keeper drops the second half when it wants another.

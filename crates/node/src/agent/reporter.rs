@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use hawser_api::{Convert, pb};
-use hawser_model::{ApplicationId, ContainerId, Exit};
+use hawser_model::{ApplicationId, ContainerId, Exit, NodeSpec};
 use tokio::sync::{mpsc, oneshot};
 
 #[derive(Default)]
@@ -56,6 +56,10 @@ impl Reporter {
     /// It needs no acknowledgement: a leader that has not heard gives the order again.
     pub fn cleared(&mut self, applications: &[ApplicationId]) {
         self.next.cleared.extend(applications.iter().map(|id| -> pb::ApplicationId { id.to_wire() }));
+    }
+
+    pub fn describe(&mut self, spec: &NodeSpec) {
+        self.next.spec = spec.to_wire();
     }
 
     pub fn inventory(&mut self, held: Vec<ContainerId>) {

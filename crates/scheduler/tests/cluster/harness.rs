@@ -21,14 +21,7 @@ pub fn gib(gibibytes: u64) -> Resources {
 }
 
 pub fn spec(name: &str, rack: &str, capacity: Resources) -> NodeSpec {
-    NodeSpec {
-        stock: None,
-        name: name.parse().unwrap(),
-        address: format!("{name}:1"),
-        rack: rack.parse().unwrap(),
-        partition: None,
-        capacity,
-    }
+    NodeSpec { rack: rack.parse().unwrap(), ..NodeSpec::new(name.parse().unwrap(), format!("{name}:1"), capacity) }
 }
 
 pub fn row(key: &AskKey, place: &str, count: u32, relax_locality: bool) -> Ask {

@@ -1,5 +1,6 @@
 //! The native edge. It authenticates and translates, and decides nothing.
 
+mod administration;
 mod applications;
 mod directory;
 mod masters;
@@ -8,6 +9,7 @@ mod queues;
 
 use std::sync::Arc;
 
+use hawser_api::pb::administration_server::AdministrationServer;
 use hawser_api::pb::applications_server::ApplicationsServer;
 use hawser_api::pb::directory_server::DirectoryServer;
 use hawser_api::pb::masters_server::MastersServer;
@@ -51,6 +53,7 @@ pub(crate) fn routes(service: &Arc<Service>) -> Routes {
     }
     let routes =
         service.replica.routes().add_service(guarded!(DirectoryServer)).add_service(guarded!(ApplicationsServer));
+    let routes = routes.add_service(guarded!(AdministrationServer));
     routes.add_service(guarded!(MastersServer)).add_service(guarded!(NodesServer)).add_service(guarded!(QueuesServer))
 }
 
@@ -72,14 +75,18 @@ impl From<Error> for Status {
             Error::History(_) => Code::DataLoss,
             Error::Refused(refusal) => match refusal {
                 Refusal::Invalid(_) | Refusal::ForeignContainer(_) => Code::InvalidArgument,
-                Refusal::UnknownApplication(_) | Refusal::UnknownAttempt(_) | Refusal::UnknownContainer(_) => {
-                    Code::NotFound
-                }
+                Refusal::UnknownApplication(_)
+                | Refusal::UnknownAttempt(_)
+                | Refusal::UnknownContainer(_)
+                | Refusal::UnknownNode(_) => Code::NotFound,
                 Refusal::QueueFull { .. } | Refusal::OutOfIds => Code::ResourceExhausted,
                 Refusal::ApplicationEnded(_) | Refusal::StaleAttempt(_) => Code::Aborted,
                 Refusal::StaleNode => Code::Unavailable,
                 Refusal::Queue(_)
                 | Refusal::QueuesChanged
+                | Refusal::MembersChanging(_)
+                | Refusal::MembersChanged
+                | Refusal::NotUnderstood { .. }
                 | Refusal::ForeignLabel { .. }
                 | Refusal::ContainerTooLarge { .. }
                 | Refusal::NoNodeFits { .. }

@@ -10,7 +10,7 @@ use hawser_model::UnixMs;
 use hawser_raft::NotLeader;
 use hawser_scheduler::Conditions;
 use hawser_state::Command;
-use hawser_state::command::{Acknowledge, TrimHistory};
+use hawser_state::command::{Acknowledge, SetHosts, TrimHistory};
 use prost::Message;
 use tokio::time::{Instant, sleep_until};
 
@@ -85,6 +85,10 @@ fn decide(
     if let Some(at) = sweep_at {
         verdicts = liveness.sweep(&cluster, at);
         verdicts.extend(deadlines::due(&cluster, service.settings.hadoop.master_token_interval, now));
+    }
+    if let (None, Some(lists)) = (&cluster.facts().administration.hosts, &service.first_hosts) {
+        // Before any plan, which could use a node that they bar.
+        return (vec![SetHosts { lists: lists.clone(), within: service.settings.drain_deadline }.into()], None);
     }
     let plan = leader.scheduler.lock().plan(&cluster, Conditions { now, silent: liveness.silent() });
     let keep = service.settings.max_finished_applications;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use hawser_config::ServerSettings;
-use hawser_model::{AttemptId, GrantSerial, NodeId, NodeState};
+use hawser_model::{AttemptId, GrantSerial, NodeId};
 use hawser_state::command::{Agent, ExpireGrants, ExpireMaster, Lose};
 use hawser_state::{Cluster, Command, Phase, Stage};
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ const MISSED_HEARTBEATS: u32 = 3;
 /// How long a master that has finished may take to exit. MapReduce's stays for some seconds, to serve its client.
 const EXIT_GRACE: Duration = Duration::from_secs(60);
 /// In a cluster of at least this many, a third of the nodes falling silent looks like our own network's fault.
-const CROWD: u32 = 20;
+const CROWD: usize = 20;
 
 struct Master {
     heard: Instant,
@@ -101,15 +101,15 @@ impl Liveness {
         for (position, (node, &heard)) in nodes.iter().zip(&self.nodes).enumerate() {
             let (id, silence) =
                 (NodeId(position as u32), now.saturating_duration_since(heard.max(self.listening_since)));
-            if node.state == NodeState::Lost {
+            if node.is_lost {
                 self.silent.remove(&id);
             } else if silence >= silent_after {
                 self.silent.insert(id);
                 expired.extend((silence >= self.settings.node_expiry).then_some((id, node)));
             }
         }
-        let running = cluster.index().running_nodes;
-        if running >= CROWD && self.silent.len() * 3 > running as usize {
+        let running = nodes.iter().filter(|node| !node.is_lost).count();
+        if running >= CROWD && self.silent.len() * 3 > running {
             // When they come back, the rest need a full interval to do the same.
             self.silent.iter().for_each(|node| self.nodes[node.index()] = now);
             return Vec::new();
@@ -171,14 +171,7 @@ mod tests {
         let mut cluster = Cluster::new(Facts::new(Default::default(), Default::default()));
         for store in 0..30 {
             let (name, capacity) = (format!("n{store}").parse().unwrap(), Resources::new(1, 1));
-            let spec = NodeSpec {
-                name,
-                address: "n:1".into(),
-                rack: Default::default(),
-                partition: None,
-                capacity,
-                stock: None,
-            };
+            let spec = NodeSpec::new(name, "n:1".into(), capacity);
             cluster
                 .apply(UnixMs(0), Join { spec, store, replaces: Default::default() }.into(), &mut Vec::new())
                 .unwrap();

@@ -53,7 +53,7 @@ impl Leader {
                 Effect::Order(node, order) => _ = self.links.order(node, order),
                 Effect::Dismiss(node) => self.links.dismiss(node),
                 Effect::Changed(application) => self.watchers.wake(application),
-                Effect::Archive(_) | Effect::Forget(_) => {}
+                Effect::Archive(_) | Effect::Forget(_) | Effect::Examine(_) => {}
             }
         }
     }

@@ -46,6 +46,14 @@ pub(super) fn check_is_node(caller: &Principal) -> Result<()> {
     (*caller == Principal::Node).then_some(()).ok_or_else(|| Error::Forbidden("this call needs a node's token".into()))
 }
 
+/// Gives the administrator's name.
+pub(super) fn admin<'a>(caller: &'a Principal, deed: &str) -> Result<&'a User> {
+    match caller {
+        Principal::Person { user, is_admin: true } => Ok(user),
+        _ => Err(Error::Forbidden(format!("only an administrator may {deed}"))),
+    }
+}
+
 impl Service {
     /// Any replica can tell, without its quorum.
     pub fn authenticate(&self, token: Option<&str>) -> Result<Principal> {

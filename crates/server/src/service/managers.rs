@@ -22,7 +22,7 @@ use crate::leader::{Leader, Link};
 pub struct Holdings {
     pub running: Vec<ContainerId>,
     pub ended: Vec<Ended>,
-    pub is_healthy: bool,
+    pub problem: Option<String>,
 }
 
 #[derive(Default)]
@@ -41,8 +41,20 @@ impl Service {
     fn manager(&self, name: &NodeName) -> Option<Agent> {
         let cluster = self.cluster();
         let (id, node) = cluster.node_named(name)?;
-        (node.spec.stock.is_some() && node.state == NodeState::Running)
-            .then_some(Agent { node: id, incarnation: node.incarnation })
+        (node.spec.stock.is_some() && !node.is_lost).then_some(Agent { node: id, incarnation: node.incarnation })
+    }
+
+    /// Why a NodeManager is to shut down, as YARN's do once they are drained.
+    pub async fn manager_is_retired(&self, name: &NodeName) -> Result<Option<String>> {
+        let cause = || {
+            let cluster = self.cluster();
+            let (_, node) = cluster.node_named(name).filter(|(_, node)| node.state == NodeState::Decommissioned)?;
+            Some(format!("this node has been drained: {}", node.drain.as_ref()?.reason))
+        };
+        if cause().is_some() {
+            self.confirmed_leader().await?;
+        }
+        Ok(cause())
     }
 
     /// One that the cluster already has keeps its containers. `applications` are those of which it has files.
@@ -62,7 +74,7 @@ impl Service {
             unreachable!("joining gives an incarnation")
         };
         tracing::info!(node = %spec.name, incarnation = agent.incarnation.0, "a NodeManager has registered");
-        if self.cluster().node(agent.node).is_some_and(|node| node.spec != spec) {
+        if self.cluster().node(agent.node).is_some_and(|node| node.own != spec) {
             leader.proposals.commit(Describe { agent, spec }).await??;
         }
         self.take_holdings(&leader, agent, &holdings).await?;
@@ -138,9 +150,19 @@ impl Service {
         if !started.is_empty() || !ended.is_empty() {
             leader.proposals.commit(Report { agent, started, ended }).await??;
         }
+        let node = self.cluster().agent(agent)?.clone();
+        if node.own.problem != holdings.problem {
+            leader
+                .proposals
+                .commit(Describe { agent, spec: NodeSpec { problem: holdings.problem.clone(), ..node.own } })
+                .await??;
+        }
+        if node.is_unreconciled {
+            leader.proposals.commit(Reconcile { agent, held: holdings.running.clone() }).await??;
+        }
         let stops = Vec::from_iter(holdings.running.iter().copied().filter(|&id| phase(id) != Some(Phase::Running)));
         // What it runs and we do not count would overcommit it, so it gets nothing until that has gone.
-        let is_usable = holdings.is_healthy && stops.iter().all(|&id| phase(id).is_some());
+        let is_usable = stops.iter().all(|&id| phase(id).is_some());
         let mut liveness = leader.liveness.lock();
         let was_silent = liveness.heard_node(agent.node, Instant::now());
         if !is_usable {

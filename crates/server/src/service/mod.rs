@@ -8,6 +8,7 @@ mod nodes;
 mod queues;
 mod reports;
 pub(crate) mod sealing;
+mod upkeep;
 
 use std::io;
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use std::time::Duration;
 
 use hawser_config::ServerSettings;
 use hawser_host::Host;
-use hawser_model::Invalid;
+use hawser_model::{HostLists, Invalid, User};
 use hawser_raft::{NotLeader, Replica, ServerId, View};
+use hawser_state::command::Audited;
 use hawser_state::{Cluster, Command, Refusal, Reply};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -37,6 +39,8 @@ pub struct Service {
     pub(crate) replica: Replica,
     pub(crate) machine: Arc<Machine>,
     pub settings: ServerSettings,
+    /// From this server's files, for a cluster that has none yet.
+    pub(crate) first_hosts: Option<Arc<HostLists>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,6 +76,13 @@ impl Service {
 
     pub fn id(&self) -> ServerId {
         self.replica.id()
+    }
+
+    /// Empty until it is a member.
+    pub fn name(&self) -> String {
+        let view = self.view();
+        let own = view.borrow().seats.iter().find(|seat| seat.id == self.id()).cloned();
+        own.map(|seat| seat.member.name).unwrap_or_default()
     }
 
     pub fn view(&self) -> watch::Receiver<View> {
@@ -111,7 +122,16 @@ impl Service {
     }
 
     async fn commit(&self, command: impl Into<Command>) -> Result<Reply> {
-        Ok(self.leader().await?.proposals.commit(command).await??)
+        let (leader, command) = (self.leader().await?, command.into());
+        self.cluster().check_understood(&command)?;
+        Ok(leader.proposals.commit(command).await??)
+    }
+
+    /// Commits a change, and records it in the audit trail with the same entry.
+    async fn commit_audited(&self, user: &User, what: String, command: Option<Command>) -> Result<()> {
+        self.commit(Audited { user: user.clone(), what: what.clone(), command: command.map(Arc::new) }).await?;
+        tracing::info!(%user, what, "audit");
+        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 use hawser_api::token::NodeKey;
 use hawser_api::{Convert, digest, pb};
 use hawser_model::limits::{EXIT_DIAGNOSTICS_BYTES, keep_end};
-use hawser_model::{ClusterId, ContainerId, Incarnation, Invalid, NodeSpec, NodeState, Principal};
+use hawser_model::{ClusterId, ContainerId, Incarnation, Invalid, NodeSpec, Principal};
 use hawser_state::command::{Agent, Cleared, Describe, Ended, Join, Reconcile, Report};
 use hawser_state::{Order, Refusal, Reply};
 use tokio::time::Instant;
@@ -74,13 +74,14 @@ impl Service {
                 incarnation: agent.incarnation.0,
                 key: NodeKey::derive(&identity.key, &hello.spec.name).0.to_vec(),
                 heartbeat_ms: leader.liveness.lock().heartbeat_interval().as_millis() as u32,
-                send_inventory: expected != said.digest,
             });
-            session.take(first).await?;
-            let has_changed = session.service.machine.cluster().node(agent.node).is_some_and(|node| node.spec != hello.spec);
+            orders.send_inventory = expected != said.digest || session.is_unreconciled();
+            let has_changed = session.service.machine.cluster().node(agent.node).is_some_and(|node| node.own != hello.spec);
             if has_changed {
                 leader.proposals.commit(Describe { agent, spec: hello.spec }).await??;
             }
+            // Only now, as it may hold a later description, and makes the node eligible for grants.
+            session.take(first).await?;
             yield orders;
             while let Some(orders) = leader.during(session.next_orders(&mut reports)).await?? {
                 yield orders;
@@ -94,7 +95,8 @@ impl Service {
         let mut node = known();
         let is_current = |node: &hawser_state::Node| {
             // A node takes a new store id whenever it leaves, so a 0 from the same store is a hello that was sent again.
-            (node.store, node.state) == (hello.store, NodeState::Running)
+            node.store == hello.store
+                && !node.is_lost
                 && [Incarnation(0), node.incarnation].contains(&hello.incarnation)
         };
         if hello.incarnation != Incarnation(0) && !node.as_ref().is_some_and(|(_, node)| is_current(node)) {
@@ -110,7 +112,7 @@ impl Service {
             // Letting a namesake in would give up the containers of a node that is well.
             Some((id, node))
                 if node.store != hello.store
-                    && node.state == NodeState::Running
+                    && !node.is_lost
                     && leader.liveness.lock().may_be_alive(id, Instant::now()) =>
             {
                 let taken = format!("the name {} is in use by the node at {}", node.spec.name, node.spec.address);
@@ -172,6 +174,10 @@ impl Session {
         Ok((self.spell_out(owed), digest(running)))
     }
 
+    fn is_unreconciled(&self) -> bool {
+        self.service.cluster().node(self.agent.node).is_some_and(|node| node.is_unreconciled)
+    }
+
     /// `None` when the node has hung up.
     async fn next_orders(&mut self, reports: &mut BoxStream<'static, pb::Report>) -> Result<Option<pb::Orders>> {
         loop {
@@ -187,8 +193,9 @@ impl Session {
                     self.take(report).await?;
                     let before = (self.sent.acknowledged, self.sent.token_floor);
                     let orders = is_heartbeat.then(|| self.spell_out(Vec::new()));
-                    if before != (self.sent.acknowledged, self.sent.token_floor) {
-                        return Ok(orders);
+                    let send_inventory = is_heartbeat && self.is_unreconciled();
+                    if send_inventory || before != (self.sent.acknowledged, self.sent.token_floor) {
+                        return Ok(orders.map(|orders| pb::Orders { send_inventory, ..orders }));
                     }
                 }
             }
@@ -206,6 +213,10 @@ impl Session {
         if let Some(inventory) = report.inventory {
             // Through the log, since it may end in "kill that container", which only a confirmed leader may say.
             proposals.send(Reconcile { agent, held: Convert::from_wire(inventory.held)? }, drop).await?;
+        }
+        if let Some(spec) = Option::<NodeSpec>::from_wire(report.spec)? {
+            spec.validate()?;
+            proposals.send(Describe { agent, spec }, drop).await?;
         }
         if !report.cleared.is_empty() {
             proposals.send(Cleared { agent, applications: Convert::from_wire(report.cleared)? }, drop).await?;

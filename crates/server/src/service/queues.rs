@@ -4,12 +4,13 @@ use std::ffi::CString;
 use std::io;
 use std::sync::Arc;
 
-use hawser_model::{ContainerId, Partition, Principal, QueueReport, QueueTree, UnixMs, User};
+use hawser_model::{ContainerId, Partition, Principal, QueueReport, QueueSpec, QueueTree, UnixMs, User};
 use hawser_scheduler::{Conditions, Submitter, would_preempt};
 use hawser_state::Cluster;
 use hawser_state::command::SetQueues;
 use nix::unistd;
 
+use super::access::admin;
 use super::{Error, Result, Service};
 
 pub struct Queueing {
@@ -26,6 +27,18 @@ fn groups_of(user: &User) -> io::Result<Vec<String>> {
     let others = unistd::getgrouplist(&CString::new(account.name)?, account.gid)?;
     let ids = std::iter::once(account.gid).chain(others.into_iter().filter(|id| *id != account.gid));
     ids.filter_map(|id| unistd::Group::from_gid(id).transpose()).map(|group| Ok(group?.name)).collect()
+}
+
+/// For the audit trail. `None` if nothing differs.
+fn describe(before: &QueueTree, after: &QueueTree) -> Option<String> {
+    let declared = |tree: &QueueTree| tree.pruned(|_| false).ok();
+    let differs = |from: &QueueTree, spec: &QueueSpec| from.id(&spec.path).is_none_or(|id| from.spec(id) != spec);
+    let (before, after) = (declared(before)?, declared(after)?);
+    let changed = after.iter().filter(|(_, it)| differs(&before, it)).map(|(_, it)| format!("{}", it.path));
+    let removed = before.iter().filter(|(_, it)| after.id(&it.path).is_none());
+    let mut parts = Vec::from_iter(changed.chain(removed.map(|(_, it)| format!("{} (removed)", it.path))));
+    parts.extend(parts.is_empty().then(|| "their rules or common settings".into()));
+    (before != after).then(|| format!("change the queues: {}", parts.join(", ")))
 }
 
 impl Service {
@@ -48,10 +61,16 @@ impl Service {
         change: SetQueues,
         is_dry_run: bool,
     ) -> Result<Vec<ContainerId>> {
-        if !matches!(caller, Principal::Person { is_admin: true, .. }) {
-            return Err(Error::Forbidden("only an administrator may change the queues".into()));
-        } else if !is_dry_run {
-            return self.commit(change).await.map(|_| Vec::new());
+        let user = admin(caller, "change the queues")?;
+        if !is_dry_run {
+            let queues = self.cluster().facts().queues.clone();
+            let what = describe(&queues, &change.queues)
+                .map(|what| format!("{what}; version {}", change.replaces.wrapping_add(1)));
+            return match what {
+                Some(what) => self.commit_audited(user, what, Some(change.into())).await,
+                None => self.commit(change).await.map(drop),
+            }
+            .map(|()| Vec::new());
         }
         let silent = self.confirmed_leader().await?.liveness.lock().silent().clone();
         let (facts, now) = (self.cluster().facts().clone(), UnixMs(self.host.unix_ms()));

@@ -84,6 +84,7 @@ impl Step<'_> {
             launched_at: None,
             former_attempts: Default::default(),
             meter: Default::default(),
+            consumed: Default::default(),
             submission,
             submitted_at: self.now,
             attempt: Attempt::new(AttemptId { application: id, number: 1 }, stage, self.now),

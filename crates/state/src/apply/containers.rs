@@ -137,11 +137,15 @@ impl Step<'_> {
             return;
         }
         self.want_size(id, None);
+        let now = self.now;
         let application = self.edit(id.application());
         let Container { grant, phase, .. } =
             application.containers.remove(&id).expect("a node holds only live containers");
+        if let Some(used) = seen.peak {
+            application.consumed.add(used, &grant.key.shape.size, now.0.saturating_sub(grant.at.0));
+        }
         let exit = match phase {
-            Phase::Stopping { reason, .. } => reason.exit(seen),
+            Phase::Stopping { reason, .. } => Exit { peak: seen.peak, ..reason.exit(seen) },
             Phase::Granted | Phase::Running => seen,
         };
         let completion = Completion { id, key: grant.key.clone(), node, exit };

@@ -1,5 +1,6 @@
 //! Applies one command. Each handler checks everything before it changes anything.
 
+mod administration;
 mod admission;
 mod applications;
 mod attempts;
@@ -8,15 +9,18 @@ mod masters;
 mod nodes;
 mod preemption;
 mod queues;
+mod renewal;
 mod resizing;
+mod upkeep;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hawser_model::{ApplicationId, NodeId, NodeState, UnixMs};
+use hawser_model::{ApplicationId, NodeId, UnixMs};
 
 use crate::command::Agent;
 use crate::{Application, Archived, Cluster, Command, Effect, Leftover, Order, Refusal};
+pub use renewal::Revival;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
@@ -36,42 +40,58 @@ impl Cluster {
     /// `now` is the time that the leader stamped on the entry. It may go backwards.
     pub fn apply(&mut self, now: UnixMs, command: Command, effects: &mut Vec<Effect>) -> Result<Reply, Refusal> {
         let mut step = Step { cluster: self, now, effects, touched: BTreeSet::new() };
-        let done = |()| Reply::Done;
-        let reply = match command {
-            Command::Reserve(command) => step.reserve(command).map(Reply::Application),
-            Command::Submit(command) => step.submit(command).map(Reply::Application),
-            Command::Kill(command) => step.kill(command).map(done),
-            Command::Adjust(command) => step.adjust(command).map(done),
-            Command::FailAttempt(command) => step.fail_attempt_on_request(command).map(done),
-            Command::AskResize(command) => step.ask_resize(command).map(done),
-            Command::Grow(command) => step.grow(command).map(done),
-            Command::RenewToken(command) => step.renew_token(command).map(done),
-            Command::SetQueues(command) => step.set_queues(command).map(done),
-            Command::PruneQueues(_) => step.prune_queues().map(done),
-            Command::Admit(command) => step.admit(command).map(done),
-            Command::Warn(command) => step.warn(command).map(done),
-            Command::Preempt(command) => step.preempt(command).map(done),
-            Command::Cleared(command) => step.cleared(command).map(done),
-            Command::TrimHistory(command) => step.trim_history(command).map(done),
-            Command::Register(command) => step.register(command).map(done),
-            Command::Amend(command) => step.amend(command).map(done),
-            Command::Acknowledge(command) => step.acknowledge(command).map(done),
-            Command::Finish(command) => step.finish(command).map(done),
-            Command::ExpireMaster(command) => step.expire_master(command).map(done),
-            Command::Place(command) => step.place(command).map(done),
-            Command::ExpireGrants(command) => step.expire_grants(command).map(done),
-            Command::Join(command) => step.join(command).map(Reply::Joined),
-            Command::Describe(command) => step.describe(command).map(done),
-            Command::Report(command) => step.report(command).map(done),
-            Command::Reconcile(command) => step.reconcile(command).map(done),
-            Command::Lose(command) => step.lose(command).map(done),
-        };
+        let reply = step.run(command);
         step.settle();
         reply
     }
 }
 
 impl Step<'_> {
+    fn run(&mut self, command: Command) -> Result<Reply, Refusal> {
+        let done = |()| Reply::Done;
+        match command {
+            Command::Reserve(command) => self.reserve(command).map(Reply::Application),
+            Command::Submit(command) => self.submit(command).map(Reply::Application),
+            Command::Kill(command) => self.kill(command).map(done),
+            Command::Adjust(command) => self.adjust(command).map(done),
+            Command::FailAttempt(command) => self.fail_attempt_on_request(command).map(done),
+            Command::AskResize(command) => self.ask_resize(command).map(done),
+            Command::Grow(command) => self.grow(command).map(done),
+            Command::RenewToken(command) => self.renew_token(command).map(done),
+            Command::SetQueues(command) => self.set_queues(command).map(done),
+            Command::PruneQueues(_) => self.prune_queues().map(done),
+            Command::Admit(command) => self.admit(command).map(done),
+            Command::Warn(command) => self.warn(command).map(done),
+            Command::Preempt(command) => self.preempt(command).map(done),
+            Command::Cleared(command) => self.cleared(command).map(done),
+            Command::TrimHistory(command) => self.trim_history(command).map(done),
+            Command::Register(command) => self.register(command).map(done),
+            Command::Amend(command) => self.amend(command).map(done),
+            Command::Acknowledge(command) => self.acknowledge(command).map(done),
+            Command::Finish(command) => self.finish(command).map(done),
+            Command::ExpireMaster(command) => self.expire_master(command).map(done),
+            Command::Place(command) => self.place(command).map(done),
+            Command::ExpireGrants(command) => self.expire_grants(command).map(done),
+            Command::Join(command) => self.join(command).map(Reply::Joined),
+            Command::Describe(command) => self.describe(command).map(done),
+            Command::Report(command) => self.report(command).map(done),
+            Command::Reconcile(command) => self.reconcile(command).map(done),
+            Command::Lose(command) => self.lose(command).map(done),
+            Command::EditNodes(command) => self.edit_nodes(command).map(done),
+            Command::Vacate(command) => self.vacate(command).map(done),
+            Command::SetHosts(command) => self.set_hosts(command).map(done),
+            Command::EditLabels(command) => self.edit_labels(command).map(done),
+            Command::Audited(command) => self.audited(command),
+            Command::BeginMemberChange(command) => self.begin_member_change(command).map(done),
+            Command::EndMemberChange(command) => self.end_member_change(command).map(done),
+            Command::RaiseLevel(command) => self.raise_level(command).map(done),
+            Command::Examine(command) => {
+                self.effects.push(Effect::Examine(command.mark));
+                Ok(Reply::Done)
+            }
+        }
+    }
+
     /// The only way to change an application, so that none is left out of [`Step::settle`].
     fn edit(&mut self, id: ApplicationId) -> &mut Application {
         self.touched.insert(id);
@@ -107,8 +127,8 @@ impl Step<'_> {
         index.remove_application(&facts.queues, id);
         index.archived.insert(id);
         // A lost node removes everything before it joins again.
-        let is_running = |node: &&NodeId| facts.nodes[node.index()].state == NodeState::Running;
-        for &node in application.nodes.iter().filter(|_| submission.is_hadoop).filter(is_running) {
+        let is_there = |node: &&NodeId| !facts.nodes[node.index()].is_lost;
+        for &node in application.nodes.iter().filter(|_| submission.is_hadoop).filter(is_there) {
             facts.leftovers.insert(Leftover { node, application: id });
             self.effects.push(Effect::Order(node, Order::Clear(id)));
         }

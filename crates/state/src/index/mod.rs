@@ -24,8 +24,11 @@ use crate::{Application, Facts, Node, Phase};
 pub struct NodeLoad {
     pub used: Resources,
     pub used_by_masters: Resources,
-    /// Nothing, on a lost node.
+    /// Nothing, unless the node is running.
     pub free: Resources,
+    /// What it adds to its partition. One that is not running adds what it has in use, so that the queues' shares of the
+    /// other nodes are not taken up by that.
+    offer: Option<Shape>,
     pub containers: BTreeSet<ContainerId>,
 }
 
@@ -40,10 +43,10 @@ pub struct Index {
     /// How many nodes have each capacity. Lost ones count, as they may return.
     pub node_shapes: BTreeMap<Shape, u32>,
     pub running_nodes: u32,
-    /// Of the running nodes.
+    /// What the nodes offer.
     pub capacity: Resources,
     pub used: Resources,
-    /// Of the partitions that have a running node.
+    /// Of the partitions to which a node offers something.
     pub supplies: BTreeMap<Option<Partition>, Supply>,
     pub demand: Demand,
     pub census: Census,
@@ -140,14 +143,7 @@ impl Index {
         if self.hosts.get_mut(host).is_some_and(|nodes| nodes.remove(&id) && nodes.is_empty()) {
             self.hosts.remove(host);
         }
-        if before.state == NodeState::Running {
-            self.running_nodes -= 1;
-            self.capacity = self.capacity.less(&before.spec.capacity);
-            let partition = &before.spec.partition;
-            if self.supplies.get_mut(partition).is_some_and(|supply| supply.remove(&before.spec.capacity) == 0) {
-                self.supplies.remove(partition);
-            }
-        }
+        self.running_nodes -= u32::from(before.state == NodeState::Running);
         if (&before.spec.rack, &before.spec.partition) != (&after.spec.rack, &after.spec.partition) {
             self.pools = Pools::default();
             for (position, (node, load)) in facts.nodes.iter().zip(&self.loads).enumerate() {
@@ -161,12 +157,30 @@ impl Index {
     fn count_in(&mut self, id: NodeId, node: &Node) {
         *self.node_shapes.entry(shape_of(node)).or_default() += 1;
         self.hosts.entry(node.spec.host_and_port().0.to_owned()).or_default().insert(id);
-        if node.state == NodeState::Running {
-            self.running_nodes += 1;
-            self.capacity = self.capacity.plus(&node.spec.capacity);
-            self.supplies.entry(node.spec.partition.clone()).or_default().add(&node.spec.capacity);
-        }
+        self.running_nodes += u32::from(node.state == NodeState::Running);
+        self.refresh_offer(id, node);
         self.refresh_free(id, node);
+    }
+
+    fn refresh_offer(&mut self, id: NodeId, node: &Node) {
+        let load = &mut self.loads[id.index()];
+        let offer = match node.state {
+            NodeState::Running => Some(shape_of(node)),
+            _ => (!load.containers.is_empty()).then(|| Shape { size: load.used.clone(), ..shape_of(node) }),
+        };
+        if offer == load.offer {
+            return;
+        }
+        if let Some(Shape { size, partition }) = std::mem::replace(&mut load.offer, offer) {
+            self.capacity = self.capacity.less(&size);
+            if self.supplies.get_mut(&partition).is_some_and(|supply| supply.remove(&size) == 0) {
+                self.supplies.remove(&partition);
+            }
+        }
+        if let Some(Shape { size, partition }) = &load.offer {
+            self.capacity = self.capacity.plus(size);
+            self.supplies.entry(partition.clone()).or_default().add(size);
+        }
     }
 
     pub(crate) fn add_container(&mut self, node: &Node, grant: &Grant) {
@@ -207,10 +221,13 @@ impl Index {
     }
 
     fn refresh_free(&mut self, id: NodeId, node: &Node) {
+        if node.state != NodeState::Running {
+            self.refresh_offer(id, node);
+        }
         let load = &mut self.loads[id.index()];
         load.free = match node.state {
             NodeState::Running => node.spec.capacity.plus(&Resources::new(0, self.spare_vcores)).less(&load.used),
-            NodeState::Lost => Resources::default(),
+            _ => Resources::default(),
         };
         self.pools.set_free(id, &load.free);
     }

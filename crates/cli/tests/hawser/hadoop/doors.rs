@@ -18,7 +18,7 @@ async fn a_caller_without_the_right_token_is_told_why() {
     throws(metrics(&server, protocol::CLIENT, None).await, Class::AccessControl, "hawser hadoop-conf");
     throws(metrics(&server, protocol::MASTER, None).await, Class::AccessControl, "master");
     throws(metrics(&server, protocol::TRACKER, None).await, Class::AccessControl, "hadoop.allow-without-token");
-    throws(metrics(&server, protocol::ADMINISTRATION, None).await, Class::Unsupported, "not supported");
+    throws(metrics(&server, protocol::ADMINISTRATION, None).await, Class::AccessControl, "hadoop.allow-without-token");
     throws(metrics(&node, protocol::CONTAINERS, None).await, Class::AccessControl, "only masters");
     throws(metrics(&node, protocol::CONTAINERS, Some(&token)).await, Class::InvalidToken, "");
     let guessed = pb::Token { password: vec![0; 32], ..token.clone() };

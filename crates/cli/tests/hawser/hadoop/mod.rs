@@ -1,5 +1,6 @@
 //! Hadoop's protocols, through our own client. `compat/run` does the like through Hadoop's.
 
+mod admin;
 mod doors;
 mod launching;
 mod masters;

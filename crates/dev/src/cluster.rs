@@ -23,6 +23,8 @@ use crate::{Error, Kind, Layout, Result, Site, init};
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Below the kernel's ephemeral ports, one of which a stopped server could find taken by some client's socket.
 const PORTS: std::ops::Range<u16> = 20_000..32_000;
+/// The cluster has one user, and its nodes share a machine, so none can offer what it finds there.
+const NODE_SETTINGS: [&str; 4] = ["run-as=agent", "memory=8G", "vcores=8", "disk-min-free=64M"];
 
 #[derive(Clone, Debug)]
 pub struct ClusterSpec {
@@ -110,7 +112,9 @@ impl DevCluster {
         };
         let servers: Vec<_> =
             (0..spec.servers).map(|it| (format!("server-{}", it + 1), address(spec.ip, first + it))).collect();
-        init(&self.host, &self.layout, &servers, spec.admin.clone(), &spec.settings, spec.queues.clone()).await?;
+        let own = NODE_SETTINGS.iter().map(|it| it.parse().expect("it is a valid setting"));
+        let settings = Vec::from_iter(own.chain(spec.settings.iter().cloned()));
+        init(&self.host, &self.layout, &servers, spec.admin.clone(), &settings, spec.queues.clone()).await?;
         (spec.servers..count).try_for_each(|it| self.layout.add_node(address(spec.ip, first + it)).map(drop))
     }
 

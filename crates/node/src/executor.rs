@@ -21,6 +21,9 @@ pub trait Executor: Send + Sync {
     /// Does nothing to a container that has ended.
     async fn signal(&self, id: ContainerId, signal: Signal) -> io::Result<()>;
 
+    /// Holds a container to another size. An executor that sets no limits has nothing to do.
+    fn resize(&self, _id: ContainerId, _size: &Resources) {}
+
     /// Removes what these applications kept beyond their containers, or with `None`, what any did.
     async fn clear(&self, applications: Option<Vec<ApplicationId>>) -> io::Result<()>;
 }

@@ -6,17 +6,22 @@
 //! a real folder, real processes and a port.
 
 mod agent;
+mod cache;
 mod executor;
+mod health;
+mod image;
 mod journal;
 mod launcher;
 mod local;
 mod logs;
+mod machine;
 mod node;
 mod process;
 mod shuffle;
 
 pub use agent::{Agent, Desk, Error, Refusal, Standing, Steering};
 pub use executor::{Adopted, Executor, Process};
+pub use image::image_variables;
 pub use journal::{FileJournal, Journal, MemoryJournal};
 pub use node::Node;
 pub use process::{SUPERVISOR_COMMAND, stop_all_containers, supervise};

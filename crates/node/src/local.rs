@@ -1,32 +1,41 @@
-//! The folders of Hadoop's applications, laid out as YARN lays them out, since jobs find their files by these names.
+//! What is on each of a node's disks. Hadoop's part is laid out as in YARN, since jobs find their files by these names.
 //!
 //! ```text
+//! scratch/CONTAINER/                          * where a native container works
+//! scratch/CONTAINER.image/                      what a container has written over its image
 //! filecache/                                    public shared files
-//! usercache/USER/filecache/                     private ones
-//! usercache/USER/appcache/APPLICATION/          lasts until the application ends
+//! usercache/USER/filecache/                   * private ones
+//! usercache/USER/appcache/APPLICATION/        * lasts until the application ends
 //!     filecache/  CONTAINER/  output/
-//! shuffle/APPLICATION                           its user, and its key
 //! ```
+//!
+//! The folders marked `*` belong to the container's account. Those above them are the agent's, so that no container
+//! can swap one for a link. Inside them, the agent must follow none.
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use hawser_api::stored::ShuffleAccess;
-use hawser_config::write_private;
-use hawser_model::{ApplicationId, ContainerId, User, Visibility};
+use hawser_api::stored::{Account, ShuffleAccess};
+use hawser_config::{NodeConfig, write_private};
+use hawser_model::{ApplicationId, ContainerId, NodeName, User, Visibility};
 use prost::Message;
 
 const CACHE: &str = "filecache";
 const USERS: &str = "usercache";
 const APPLICATIONS: &str = "appcache";
-const SHUFFLE: &str = "shuffle";
+pub(crate) const SCRATCH: &str = "scratch";
 
 #[derive(Clone)]
-pub(crate) struct Local(pub PathBuf);
+pub(crate) struct Local {
+    /// Those that are set aside too.
+    pub disks: Vec<PathBuf>,
+    /// Has a file for each application, with its user and the key of its shuffle.
+    pub shuffle_keys: PathBuf,
+}
 
-/// One application's part of it.
+/// One application's part of one disk.
 pub(crate) struct Home {
     root: PathBuf,
     pub user: PathBuf,
@@ -34,6 +43,25 @@ pub(crate) struct Home {
 }
 
 impl Home {
+    pub fn on(disk: &Path, user: &User, application: ApplicationId) -> io::Result<Self> {
+        // Jobs are given these folders as a list between commas.
+        if user.as_str().contains(['/', ',']) || user.as_str().starts_with('.') {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("the user's name, {user}, cannot name a folder"),
+            ));
+        }
+        let user = disk.join(USERS).join(user.as_str());
+        Ok(Self { root: disk.to_owned(), application: user.join(APPLICATIONS).join(application.to_string()), user })
+    }
+
+    pub fn create(&self, owner: Option<&Account>) -> io::Result<()> {
+        [&self.root.join(USERS), &self.user, &self.user.join(APPLICATIONS)]
+            .into_iter()
+            .try_for_each(|it| make_passage(it))?;
+        [&self.user.join(CACHE), &self.application].into_iter().try_for_each(|it| make_private(it, owner))
+    }
+
     pub fn work(&self, id: ContainerId) -> PathBuf {
         self.application.join(id.to_string())
     }
@@ -49,22 +77,31 @@ impl Home {
 }
 
 impl Local {
-    pub fn home(&self, user: &User, application: ApplicationId) -> io::Result<Home> {
-        // Jobs are given these folders as a list between commas.
-        if user.as_str().contains(['/', ',']) || user.as_str().starts_with('.') {
-            return Err(io::Error::other(format!("the user's name, {user}, cannot name a folder")));
-        }
-        let user = self.0.join(USERS).join(user.as_str());
-        Ok(Home { root: self.0.clone(), application: user.join(APPLICATIONS).join(application.to_string()), user })
+    /// The node keeps to a folder of its name on each disk, since it removes whatever it does not know there.
+    pub fn of(config: &NodeConfig, name: &NodeName) -> Self {
+        let disks = match &config.health.disks[..] {
+            [] => vec![config.data.join("local")],
+            disks => disks.iter().map(|disk| disk.join(format!("hawser-{name}"))).collect(),
+        };
+        Self { disks, shuffle_keys: config.data.join("shuffle") }
+    }
+
+    pub fn homes(&self, user: &User, application: ApplicationId) -> io::Result<Vec<Home>> {
+        self.disks.iter().map(|disk| Home::on(disk, user, application)).collect()
+    }
+
+    /// A disk that cannot be read has none.
+    fn users(&self) -> impl Iterator<Item = PathBuf> {
+        self.disks.iter().flat_map(|disk| entries(&disk.join(USERS)).unwrap_or_default())
     }
 
     /// The caches that outlive applications.
-    pub fn lasting_caches(&self) -> io::Result<Vec<PathBuf>> {
-        Ok(entries(&self.0.join(USERS))?.into_iter().chain([self.0.clone()]).map(|it| it.join(CACHE)).collect())
+    pub fn lasting_caches(&self) -> Vec<PathBuf> {
+        self.users().chain(self.disks.clone()).map(|it| it.join(CACHE)).collect()
     }
 
     fn shuffle_file(&self, application: ApplicationId) -> PathBuf {
-        self.0.join(SHUFFLE).join(application.to_string())
+        self.shuffle_keys.join(application.to_string())
     }
 
     pub fn shuffle_access(&self, application: ApplicationId) -> Option<ShuffleAccess> {
@@ -76,15 +113,16 @@ impl Local {
         if self.shuffle_access(application).as_ref() == Some(access) {
             return Ok(());
         }
-        fs::create_dir_all(self.0.join(SHUFFLE))?;
+        make_private(&self.shuffle_keys, None)?;
         write_private(&self.shuffle_file(application), &access.encode_to_vec())
     }
 
     /// Removes all that these applications have left, or with `None`, all that any has.
     pub fn clear(&self, applications: Option<&[ApplicationId]>) -> io::Result<()> {
-        let parents = entries(&self.0.join(USERS))?.into_iter().map(|user| user.join(APPLICATIONS));
+        let parents = self.users().map(|user| user.join(APPLICATIONS));
+        let scratch = self.disks.iter().filter(|_| applications.is_none()).map(|disk| disk.join(SCRATCH));
         let mut result = Ok(());
-        for parent in parents.chain([self.0.join(SHUFFLE)]) {
+        for parent in parents.chain([self.shuffle_keys.clone()]).chain(scratch) {
             let doomed = match applications {
                 Some(ids) => ids.iter().map(|id| parent.join(id.to_string())).collect(),
                 None => entries(&parent)?,
@@ -93,6 +131,34 @@ impl Local {
         }
         result
     }
+}
+
+/// Where a native container works.
+pub(crate) fn scratch(disk: &Path, id: ContainerId) -> PathBuf {
+    disk.join(SCRATCH).join(id.to_string())
+}
+
+/// Makes a folder of the agent's, unless it is there, that every account can pass through and none can list.
+pub(crate) fn make_passage(folder: &Path) -> io::Result<()> {
+    make_folder(folder, 0o711, None)
+}
+
+/// Makes a folder, unless it is there, for its owner alone. That is the agent, if no account is given.
+pub(crate) fn make_private(folder: &Path, owner: Option<&Account>) -> io::Result<()> {
+    make_folder(folder, 0o700, owner)
+}
+
+/// Another thread may have got only halfway, so every step is taken every time.
+fn make_folder(folder: &Path, mode: u32, owner: Option<&Account>) -> io::Result<()> {
+    let make = || {
+        match fs::DirBuilder::new().mode(mode).create(folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && folder.is_dir() => {}
+            made => made?,
+        }
+        fs::set_permissions(folder, fs::Permissions::from_mode(mode))?;
+        owner.map_or(Ok(()), |it| std::os::unix::fs::chown(folder, Some(it.uid), Some(it.gid)))
+    };
+    make().map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", folder.display())))
 }
 
 /// A folder that is not there has none.

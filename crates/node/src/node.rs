@@ -1,8 +1,9 @@
 //! An agent on a real machine.
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
 use std::sync::Arc;
 
 use hawser_client::Connection;
@@ -10,16 +11,19 @@ use hawser_config::NodeConfig;
 use hawser_host::{FolderLock, Host, Listener, Task};
 use hawser_model::NodeSpec;
 
-use crate::local::Local;
+use crate::cache::trim_regularly;
+use crate::health::Health;
+use crate::local::{Local, make_passage};
 use crate::logs::{self, LogFolder};
-use crate::process::{Processes, trim_regularly};
+use crate::machine::Machine;
+use crate::process::{Processes, Site};
 use crate::shuffle::Shuffle;
-use crate::{Agent, Desk, Error, FileJournal};
+use crate::{Agent, Desk, Error, FileJournal, image};
 
 /// Dropping it stops the agent, and none of its containers.
 pub struct Node {
     agent: Agent,
-    _tasks: [Task; 3],
+    _tasks: [Task; 5],
     _lock: FolderLock,
 }
 
@@ -27,43 +31,48 @@ impl Node {
     /// `edges` may take further protocols off the node's port, and gives back the rest.
     pub async fn start(
         host: Host,
-        config: NodeConfig,
+        mut config: NodeConfig,
         edges: impl FnOnce(&Host, Desk, Box<dyn Listener>) -> Box<dyn Listener>,
     ) -> io::Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&config.data);
-        made.map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", config.data.display())))?;
-        let lock = FolderLock::take(&config.data)?;
+        let lock = take_data_folder(&config.data)?;
+        // Containers are told paths in it.
+        config.data = config.data.canonicalize()?;
         let listener = host.listen(config.listen.as_str()).await?;
-        let host_name = || rustix::system::uname().nodename().to_string_lossy().parse().map_err(io::Error::other);
-        let mut spec = NodeSpec {
-            rack: config.rack.clone().unwrap_or_default(),
-            partition: config.label.clone(),
-            ..NodeSpec::new(
-                config.name.clone().map_or_else(host_name, Ok)?,
-                config.advertise.to_string(),
-                config.capacity.clone(),
-            )
+        let unsuitable = |error| io::Error::new(io::ErrorKind::InvalidInput, error);
+        let machine = Machine::survey(&config).map_err(unsuitable)?;
+        let mut spec = describe(&config, &machine).await?;
+        let (logs, local) = (LogFolder(config.data.join("logs")), Local::of(&config, &spec.name));
+        local
+            .disks
+            .iter()
+            .chain([&logs.0])
+            .try_for_each(|folder| machine.accounts.check_reach(folder))
+            .map_err(unsuitable)?;
+        let health = Health::start(&host, &config.health, &config.data, &local.disks).await;
+        spec.problem = health.problem();
+        let site = Site {
+            config: config.clone(),
+            node: spec.clone(),
+            machine,
+            disks: health.disks.clone(),
+            local: local.clone(),
+            logs: logs.clone(),
+            hawser_path: std::env::current_exe()?,
         };
-        if let (None, Some(script)) = (&config.rack, &config.topology_script) {
-            spec.rack = hawser_host::ask_topology_script(script, spec.host_and_port().0)
-                .await?
-                .parse()
-                .map_err(io::Error::other)?;
-        }
-        // Containers are told these paths.
-        let data = config.data.canonicalize()?;
-        let (logs, local) = (LogFolder(data.join("logs")), Local(data.join("local")));
-        let executor = Arc::new(Processes::new(host.clone(), &config, spec.clone(), logs.clone(), local.clone())?);
+        let executor = Arc::new(Processes::new(host.clone(), site, health.launches.clone())?);
         let shuffle = Shuffle::new(host.clone(), local.clone(), spec.host_and_port().1);
         let journal = Box::new(FileJournal { host: host.clone(), path: config.data.join("journal") });
-        tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, "node started");
+        tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, executor = spec.executor, "node started");
         let agent = Agent::start(Connection::open(host.clone(), &config.cluster), spec, journal, executor).await?;
         let routes = agent.routes().add_service(logs::service(host.clone(), logs.clone(), agent.window()));
         let listener = edges(&host, agent.desk(), listener);
         let listener =
             host.divert(listener, hawser_hadoop_wire::shuffle::GREETING, move |socket| shuffle.clone().serve(socket));
+        let images = config.data.join(image::CACHE);
         let tasks = [
-            host.spawn(trim_regularly(host.clone(), local, config.hadoop.cache_size)),
+            host.spawn(health.report_to(agent.desk())),
+            host.spawn(trim_regularly(host.clone(), move || vec![images.clone()], config.isolation.images.cache_size)),
+            host.spawn(trim_regularly(host.clone(), move || local.lasting_caches(), config.hadoop.cache_size)),
             host.spawn(host.clone().serve(listener, routes)),
             host.spawn(logs.expire_regularly(host.clone(), config.log_retention, agent.window())),
         ];
@@ -74,4 +83,34 @@ impl Node {
     pub async fn failure(&mut self) -> Error {
         self.agent.failure().await
     }
+}
+
+/// Containers' accounts pass through it, on the way to their own folders.
+fn take_data_folder(data: &Path) -> io::Result<FolderLock> {
+    let make = || match data.try_exists()? {
+        true => Ok(()),
+        false => DirBuilder::new().recursive(true).mode(0o711).create(data).and_then(|()| make_passage(data)),
+    };
+    make().map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", data.display())))?;
+    let lock = FolderLock::take(data)?;
+    // Whoever could open it could lock it, and so keep the next agent from starting.
+    std::fs::set_permissions(data.join("lock"), Permissions::from_mode(0o600)).map(|()| lock)
+}
+
+async fn describe(config: &NodeConfig, machine: &Machine) -> io::Result<NodeSpec> {
+    let host_name = || rustix::system::uname().nodename().to_string_lossy().parse().map_err(io::Error::other);
+    let name = config.name.clone().map_or_else(host_name, Ok)?;
+    let mut spec = NodeSpec {
+        rack: config.rack.clone().unwrap_or_default(),
+        partition: config.label.clone(),
+        executor: machine.executor(),
+        ..NodeSpec::new(name, config.advertise.to_string(), machine.capacity.clone())
+    };
+    if let (None, Some(script)) = (&config.rack, &config.topology_script) {
+        spec.rack = hawser_host::ask_topology_script(script, spec.host_and_port().0)
+            .await?
+            .parse()
+            .map_err(io::Error::other)?;
+    }
+    Ok(spec)
 }

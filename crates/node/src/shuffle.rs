@@ -73,8 +73,14 @@ impl Shuffle {
                 "the request is not signed with the key of a job on this node".into(),
             )));
         };
-        let home = self.local.home(&access.user.parse().map_err(io::Error::other)?, fetch.application)?;
-        let open = |map: &str, name: &str| open_beneath(&home.application, &["output", map, name]);
+        let homes = self.local.homes(&access.user.parse().map_err(io::Error::other)?, fetch.application)?;
+        // A map may have put each of its files on any disk.
+        let open = |map: &str, name: &str| {
+            let none = Err(io::ErrorKind::NotFound.into());
+            homes
+                .iter()
+                .fold(none, |found, it| found.or_else(|_| open_beneath(&it.application, &["output", map, name])))
+        };
 
         let (mut parts, mut length) = (Vec::new(), 0u64);
         for map in &fetch.maps {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use hawser_bench::{Failover, Figure, Load, Rig, Target};
+use hawser_bench::{Failover, Figure, Load, NodeLoad, Rig, Target};
 use hawser_model::{Mebibytes, Resources};
 use serde_json::{Map, Value, json};
 
@@ -45,6 +45,19 @@ enum Work {
     Latency {
         #[arg(long, default_value_t = 200, value_name = "N")]
         samples: usize,
+    },
+    /// Short containers that one real node starts and reaps each second, and what sleeping ones cost it
+    Node {
+        #[arg(long, default_value = "3000", value_name = "N")]
+        short: std::num::NonZeroU32,
+        #[arg(long, default_value = "1000", value_name = "N")]
+        sleeping: std::num::NonZeroU32,
+        /// How long the sleeping ones are left to settle, and then how long they are measured
+        #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+        duration: Duration,
+        /// Take another than cgroups, which need root
+        #[arg(long, default_value = "cgroups")]
+        executor: String,
     },
     /// Placements a second by the planner alone, under each policy
     Planner,
@@ -122,6 +135,10 @@ impl Bench {
                     hawser_bench::throughput(&rig(0).await?, load.into(), duration).await
                 }
                 Work::Latency { samples } => hawser_bench::latency(&rig(2).await?, samples).await,
+                Work::Node { short, sleeping, duration, executor } => {
+                    let load = NodeLoad { short: short.get(), sleeping: sleeping.get(), duration, executor };
+                    hawser_bench::node(&rig(0).await?, load).await
+                }
                 Work::Planner => on_a_thread(hawser_bench::planner).await,
                 Work::Replay(replay) => on_a_thread(|| replay.run()).await,
             }

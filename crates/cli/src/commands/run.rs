@@ -26,7 +26,7 @@ use crate::{Common, json, logging, output};
 #[derive(Args)]
 pub struct Run {
     /// Start a throwaway cluster of 3 servers and 2 nodes for the job
-    #[arg(long, conflicts_with = "detach")]
+    #[arg(long, conflicts_with_all = ["detach", "image"])]
     local: bool,
     /// How many copies to run. Each has HAWSER_TASK_INDEX, from 0, and HAWSER_TASK_COUNT
     #[arg(long, default_value_t = 1, value_name = "N")]
@@ -61,6 +61,12 @@ pub struct Run {
     /// Put a file or folder in each task's working folder. Past 512 KiB in all, the nodes must share its path
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
+    /// Run in this OCI image: a registry's, such as python:3, or oci:/FOLDER[:TAG] on the nodes
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    image: Option<String>,
+    /// Show one of the paths that the nodes allow inside the image
+    #[arg(long = "mount", value_name = "SOURCE:TARGET[:ro]", requires = "image")]
+    mounts: Vec<String>,
     /// Set an environment variable
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
     environment: Vec<(String, String)>,
@@ -121,8 +127,9 @@ impl Run {
 
     fn submission(&self) -> Result<Submission> {
         let size = Resources::new(self.memory.0, self.vcores).with(Resources::GPU, self.gpus);
+        let image = self.image.iter().flat_map(|image| hawser_node::image_variables(image, &self.mounts));
         let launch = LaunchSpec {
-            environment: self.environment.iter().cloned().collect(),
+            environment: self.environment.iter().cloned().chain(image).collect(),
             files: job::local_files(&self.files).map_err(|error| Failure(Kind::Usage, format!("--file {error}")))?,
             ..LaunchSpec::command(self.command.iter().map(|argument| argument.as_bytes()))
         };

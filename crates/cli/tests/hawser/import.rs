@@ -216,7 +216,7 @@ async fn an_imported_site_starts_with_its_own_queues_sizes_and_ports() {
     ))
     .with("core-site.xml", xml("kind=fair\nhadoop.user.group.static.mapping.overrides=ann=ops"))
     .with("fair-scheduler.xml", "<allocations><queue name='etl'><weight>3</weight></queue></allocations>");
-    site.init(&site.import(&[]).await.ok(), &[]).await.ok();
+    site.init(&site.import(&[]).await.ok(), &["--set", "run-as=agent"]).await.ok();
     let original = hawser_config::QueueFile::read(site.path("yarn-site.xml").as_ref(), &Default::default());
     assert_eq!(Blueprint::read(site.path("site.toml").as_ref()).unwrap().queues, original.unwrap().queues);
 

@@ -30,7 +30,7 @@ async fn a_container_is_complete_only_when_its_whole_tree_is_gone() {
     }
     completions(&mut master, 100 - ended).await;
     assert!(!lines(cluster.path("pids")).iter().any(|pid| is_alive(pid)));
-    until(async || processes_in(&cluster.dev.layout.data("node-1").join("containers")).is_empty()).await;
+    until(async || cluster.leftovers().is_empty()).await;
 }
 
 #[tokio::test]

@@ -314,7 +314,10 @@ impl Keeper {
         if let Some(Held::Starting(watch) | Held::Running { watch, .. }) = self.held.get(&id) {
             match steering {
                 Steering::Look => {}
-                Steering::Resize { version, size } => self.roster.resize(id, version, size),
+                Steering::Resize { version, size } => {
+                    self.roster.resize(id, version, size);
+                    self.roster.get(id).into_iter().for_each(|it| self.executor.resize(id, &it.size));
+                }
                 Steering::Stop if watch.stop.is_cancelled() => {}
                 Steering::Stop => {
                     self.roster.note_stop_by_master(id);

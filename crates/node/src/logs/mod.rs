@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hawser_api::pb::Output;
+use hawser_api::stored::Account;
 use hawser_host::Host;
 use hawser_model::{ApplicationId, ContainerId};
 use rustix::fs::{Mode, OFlags};
@@ -18,7 +19,7 @@ use rustix::fs::{Mode, OFlags};
 pub(crate) use service::service;
 
 use crate::agent::Window;
-use crate::local::entries;
+use crate::local::{entries, make_passage, make_private};
 
 const EXPIRE_AT_MOST_EVERY: Duration = Duration::from_secs(3600);
 
@@ -47,12 +48,13 @@ impl LogFolder {
         self.0.join(id.to_string())
     }
 
-    fn of(&self, id: ContainerId) -> PathBuf {
+    pub fn of(&self, id: ContainerId) -> PathBuf {
         self.of_application(id.application()).join(id.to_string())
     }
 
-    pub fn create(&self, id: ContainerId) -> io::Result<PathBuf> {
-        fs::create_dir_all(self.of(id)).map(|()| self.of(id))
+    pub fn create(&self, id: ContainerId, owner: Option<&Account>) -> io::Result<PathBuf> {
+        [&self.0, &self.of_application(id.application())].into_iter().try_for_each(|it| make_passage(it))?;
+        make_private(&self.of(id), owner).map(|()| self.of(id))
     }
 
     fn containers(&self, id: ApplicationId) -> io::Result<Vec<ContainerId>> {

@@ -1,19 +1,20 @@
-//! Makes a container's working folder, and the command that is to run in it.
+//! Makes a container's working folder, and the command that is to run in it. All this has only the rights of the
+//! container's account.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use hawser_api::{Convert, stored};
 use hawser_model::{LaunchSpec, Program};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
+use super::enclosure::{Enclosure, Outputs};
 use super::hadoop;
 use super::localize::localize;
 
@@ -26,17 +27,16 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(work: &Path, supervision: &stored::Supervision, stdout: OwnedFd, stderr: OwnedFd) -> io::Result<Self> {
+    pub fn new(work: &Path, supervision: &stored::Supervision) -> io::Result<Self> {
         let launch = LaunchSpec::from_wire(supervision.launch.clone()).map_err(io::Error::other)?;
         let mut arguments = launch.arguments.iter().map(|argument| OsStr::from_bytes(argument));
-        let (mut command, program, _shared_files) = match &launch.program {
+        let (command, program, _shared_files) = match &launch.program {
             Program::Hadoop(details) => {
-                let (command, shared_files) = hadoop::prepare(work, supervision, &launch, details)?;
+                let (command, shared_files) = hadoop::prepare(supervision, &launch, details)?;
                 let program = command.get_program().into();
                 (command, program, shared_files)
             }
             native => {
-                fs::create_dir(work)?;
                 std::env::set_current_dir(work)?;
                 for file in &launch.files {
                     localize(file, work)
@@ -47,21 +47,21 @@ impl Prepared {
                     _ => arguments.next().map(|name| (name, name)).unwrap_or_default(),
                 };
                 let mut command = Command::new(program);
-                command.arg0(name).args(arguments).env_clear().envs(&launch.environment);
+                command.arg0(name).args(arguments).env_clear().envs(&launch.environment).current_dir(work);
                 (command, name.into(), Vec::new())
             }
         };
-        // In a group of its own, so that `kill 0` in a script spares the supervisor.
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0);
         Ok(Self { launch, command, program, _shared_files })
     }
 
-    pub fn spawn(&mut self) -> io::Result<Pid> {
-        let child = self.command.spawn().map_err(|error| {
-            let cause = why_unrunnable(&self.program, &self.launch, &error);
-            io::Error::other(format!("cannot run {:?}: {cause}", self.program))
-        });
-        Ok(Pid::from_child(&child?))
+    pub fn spawn(&mut self, enclosure: &mut dyn Enclosure, outputs: &Outputs) -> io::Result<Pid> {
+        enclosure.spawn(&mut self.command, outputs).map_err(|error| match error.raw_os_error() {
+            Some(_) => {
+                let cause = why_unrunnable(&self.program, &self.launch, &error);
+                io::Error::other(format!("cannot run {:?}: {cause}", self.program))
+            }
+            None => error,
+        })
     }
 }
 

@@ -10,10 +10,9 @@ use prost::Message;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::local::{Local, remove};
+use crate::local::remove;
 
-/// In the control pipe. Any other byte is the number of a signal to pass on.
-pub(super) const STOP: u8 = 0;
+const WORK: &str = "work";
 const LAUNCH: &str = "launch";
 const CONTROL: &str = "control";
 const EXIT: &str = "exit";
@@ -30,17 +29,18 @@ impl ContainerFolder {
             .collect())
     }
 
-    /// The container's working folder, or a link to it.
-    pub fn work(&self) -> PathBuf {
-        self.0.join("work")
+    /// The container's working folder, which is on one of the disks.
+    pub fn work(&self) -> io::Result<PathBuf> {
+        fs::read_link(self.0.join(WORK))
     }
 
     /// Gives the supervisor's end of the control pipe. It is open for writing too, so that it never reads as ended.
-    pub fn create(&self, supervision: &stored::Supervision) -> io::Result<File> {
+    pub fn create(&self, supervision: &stored::Supervision, work: &Path) -> io::Result<File> {
         fs::create_dir(&self.0)?;
+        std::os::unix::fs::symlink(work, self.0.join(WORK))?;
         fs::write(self.0.join(LAUNCH), supervision.encode_to_vec())?;
         // Its room is taken now, so that a disk that fills up cannot lose the exit. These bytes read as none.
-        fs::write(self.0.join(EXIT), [0xff; 16])?;
+        fs::write(self.0.join(EXIT), [0xff; 64])?;
         rustix::fs::mkfifoat(CWD, self.0.join(CONTROL), Mode::RUSR | Mode::WUSR)?;
         File::options().read(true).write(true).open(self.0.join(CONTROL))
     }
@@ -75,12 +75,13 @@ impl ContainerFolder {
         }
     }
 
-    /// The working folder of one of Hadoop's commands is elsewhere, and goes too.
-    pub fn remove(&self, local: &Local) -> io::Result<()> {
-        if let Some(site) = self.work().is_symlink().then(|| self.read_supervision().ok()?.hadoop).flatten()
-            && let (Ok(id), Ok(user)) = (ContainerId::from_wire(site.id), site.user.parse())
-        {
-            remove(&local.home(&user, id.application())?.work(id))?;
+    /// What the container has on a disk goes too. A disk that has failed keeps it, and must not stop the node.
+    pub fn remove(&self) -> io::Result<()> {
+        let image = self.read_supervision().ok().and_then(|it| it.image);
+        for folder in self.work().into_iter().chain(image.map(|it| it.bundle_folder.into())) {
+            if let Err(error) = remove(&folder) {
+                tracing::warn!(folder = %folder.display(), %error, "cannot remove a container's files");
+            }
         }
         remove(&self.0)
     }

@@ -2,84 +2,103 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hawser_api::pb::Output;
+use hawser_api::stored::Supervision;
 use hawser_model::{Exit, ExitCode};
-use rustix::io::Errno;
-use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
-use tokio::signal::unix::{SignalKind, signal};
+use rustix::process::{self, Pid, WaitStatus};
 use tokio::time::{Instant, timeout};
 
 use super::capture::{self, Capture};
 use super::command::Prepared;
-use super::folder::{ContainerFolder, STOP};
+use super::enclosure::{self, Bounds, Enclosure, Outputs};
+use super::family::Family;
+use super::folder::ContainerFolder;
+use super::guard::Guard;
+use super::orders::{Order, Orders};
 use super::retry::Retries;
-use super::tree;
+use super::scratch::Scratch;
+use super::{nodes_fault, not_started, rights};
 
-/// A process may fork between the scan and the signal, so SIGKILL goes round until none is left.
-const KILL_EVERY: Duration = Duration::from_millis(20);
-
-/// Runs the container of `folder` to its end, and records how it ended. Standard input must be its control pipe.
-pub fn supervise(folder: &Path) -> io::Result<()> {
-    let folder = ContainerFolder(folder.to_owned());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let exit =
-        runtime.block_on(run(&folder)).unwrap_or_else(|error| Exit::new(ExitCode::NOT_STARTED, error.to_string()));
-    folder.write_exit(&exit)
+/// Runs the container of `folder` to its end, and records how it ended.
+pub(super) fn supervise(folder: &ContainerFolder, control: OwnedFd) -> io::Result<()> {
+    let exit = settle_in(folder).map_err(nodes_fault).and_then(|(supervision, work)| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(nodes_fault)?;
+        runtime.block_on(run(supervision, work, control.try_clone().map_err(nodes_fault)?))
+    });
+    // The agent takes the closing of `control` for the end, so that comes after this.
+    rights::as_agent(|| folder.write_exit(&exit.unwrap_or_else(not_started)))
 }
 
-async fn run(folder: &ContainerFolder) -> io::Result<Exit> {
-    // Signals to the agent's terminal or process group must not reach its containers.
+/// From here on, the process has the rights of the container's account.
+fn settle_in(folder: &ContainerFolder) -> io::Result<(Supervision, PathBuf)> {
     process::setsid()?;
     process::set_child_subreaper(Some(process::getpid()))?;
-    let control = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let mut orders = Orders { control, terminate: signal(SignalKind::terminate())? };
+    rustix::thread::set_name(c"hawser-super")?;
+    let (supervision, work) = (folder.read_supervision()?, folder.work()?);
+    enclosure::set_apart(&supervision)?;
+    if let Some(account) = &supervision.account {
+        rustix::thread::set_no_new_privs(true)?;
+        rights::assume(account)?;
+    }
+    Ok((supervision, work))
+}
 
-    let supervision = folder.read_supervision()?;
+async fn run(supervision: Supervision, work: PathBuf, control: OwnedFd) -> io::Result<Exit> {
     let logs = &Path::new(OsStr::from_bytes(&supervision.log_folder)).to_owned();
-    let grace = Duration::from_millis(supervision.stop_grace_ms);
-    let ((stdout, to_stdout), (stderr, to_stderr)) =
-        (Capture::new(logs, Output::Stdout)?, Capture::new(logs, Output::Stderr)?);
+    let bundle = supervision.image.as_ref().map(|it| it.bundle_folder.clone().into());
+    let scratch = Scratch::new([work.clone(), logs.clone()].into_iter().chain(bundle).collect());
+    let mut supervisor = Supervisor {
+        orders: Orders::new(control).map_err(nodes_fault)?,
+        guard: Guard::new(Bounds::at_start(&supervision), scratch),
+        grace: Duration::from_millis(supervision.stop_grace_ms),
+    };
+    let capture = |output| Capture::new(logs, output).map_err(nodes_fault);
+    let ((stdout, to_stdout), (stderr, to_stderr)) = (capture(Output::Stdout)?, capture(Output::Stderr)?);
     // Files can take any time to fetch. If the container is stopped meanwhile, the thread ends with this process.
-    let (work, (done, prepared)) = (folder.work(), tokio::sync::oneshot::channel());
-    std::thread::Builder::new()
-        .spawn(move || drop(done.send(Prepared::new(&work, &supervision, to_stdout, to_stderr))))?;
-    let mut command = tokio::select! {
+    let (done, prepared) = tokio::sync::oneshot::channel();
+    let prepare = move || io::Result::Ok((Prepared::new(&work, &supervision)?, enclosure::choose(&supervision)?));
+    std::thread::Builder::new().spawn(move || drop(done.send(prepare()))).map_err(nodes_fault)?;
+    let (mut command, mut enclosure) = tokio::select! {
         biased;
-        exit = orders.until_stop(None) => return Ok(exit),
+        exit = supervisor.until_stop() => return Ok(exit),
         prepared = prepared => prepared.map_err(io::Error::other)??,
     };
     let copying = async {
         tokio::join!(stdout.copy(), stderr.copy());
         std::future::pending().await
     };
+    let outputs = [to_stdout, to_stderr];
     let end = tokio::select! {
         biased;
-        end = live(&mut command, &mut orders, grace) => end?,
+        end = supervisor.live(&mut command, &mut *enclosure, &outputs) => end?,
         never = copying => never,
     };
     [stdout, stderr].into_iter().for_each(Capture::finish);
 
-    Ok(match end {
-        End::Stopped(exit) => exit,
-        End::Exited(status) if exit_code(status) == ExitCode::SUCCESS => Exit::new(ExitCode::SUCCESS, ""),
-        End::Exited(status) => {
+    let exit = match end {
+        End::Stopped(exit) | End::Killed(exit) => exit,
+        End::Exited(status, _) if exit_code(status) == ExitCode::SUCCESS => Exit::new(ExitCode::SUCCESS, ""),
+        End::Exited(status, remark) => {
             let cause =
                 status.and_then(WaitStatus::terminating_signal).map(|signal| format!("killed by signal {signal}"));
-            Exit::new(exit_code(status), Vec::from_iter(cause.into_iter().chain(capture::last_errors(logs))).join("; "))
+            let parts = cause.into_iter().chain(remark).chain(capture::last_errors(logs));
+            Exit::new(exit_code(status), Vec::from_iter(parts).join("; "))
         }
-    })
+    };
+    Ok(Exit { peak: supervisor.guard.consumption(), ..exit })
 }
 
 enum End {
     Stopped(Exit),
-    Exited(Option<WaitStatus>),
+    /// For passing a limit.
+    Killed(Exit),
+    /// With what may have caused a failure.
+    Exited(Option<WaitStatus>, Option<String>),
 }
 
 fn exit_code(status: Option<WaitStatus>) -> ExitCode {
@@ -87,94 +106,79 @@ fn exit_code(status: Option<WaitStatus>) -> ExitCode {
     ExitCode(status.and_then(WaitStatus::exit_status).unwrap_or_else(by_signal))
 }
 
-/// Runs the command, and again if it asks for that. Returns when no process is left.
-async fn live(command: &mut Prepared, orders: &mut Orders, grace: Duration) -> io::Result<End> {
-    let mut retries = Retries::new(command.launch.hadoop().and_then(|it| it.retry.clone()));
-    loop {
-        let exits = signal(SignalKind::child())?;
-        let first = command.spawn()?;
-        let mut family = Family { first, status: None, exits };
-        let stopped = tokio::select! {
-            biased;
-            () = family.first_ends() => None,
-            exit = orders.until_stop(Some(first)) => Some(exit),
-        };
-        family.end(grace).await;
-        if let Some(exit) = stopped {
-            return Ok(End::Stopped(exit));
-        }
-        let Some(pause) = retries.after(exit_code(family.status), Instant::now()) else {
-            return Ok(End::Exited(family.status));
-        };
-        if let Ok(exit) = timeout(pause, orders.until_stop(None)).await {
-            return Ok(End::Stopped(exit));
+struct Supervisor {
+    orders: Orders,
+    guard: Guard,
+    grace: Duration,
+}
+
+impl Supervisor {
+    /// Runs the command, and again if it asks for that. Returns when no process is left.
+    async fn live(
+        &mut self,
+        command: &mut Prepared,
+        enclosure: &mut dyn Enclosure,
+        outputs: &Outputs,
+    ) -> io::Result<End> {
+        let mut retries = Retries::new(command.launch.hadoop().and_then(|it| it.retry.clone()));
+        loop {
+            enclosure.resize(self.guard.bounds);
+            let end = match Family::start(|| command.spawn(enclosure, outputs)) {
+                Ok(family) => Ok(self.run_once(family, enclosure).await),
+                Err(error) => self.guard.judge(&enclosure.interventions()).map(End::Killed).ok_or(error),
+            };
+            enclosure.clean_up();
+            let Ok(End::Exited(status, _)) = end else { return end };
+            let Some(pause) = retries.after(exit_code(status), Instant::now()) else { return end };
+            if let Ok(exit) = timeout(pause, self.until_stop()).await {
+                return Ok(End::Stopped(exit));
+            }
         }
     }
-}
 
-/// What the agent, or whoever manages this machine's services, tells the supervisor.
-struct Orders {
-    control: pipe::Receiver,
-    terminate: tokio::signal::unix::Signal,
-}
-
-impl Orders {
-    /// Meanwhile it passes signals on to `group`.
-    async fn until_stop(&mut self, group: Option<Pid>) -> Exit {
-        loop {
+    async fn run_once(&mut self, mut family: Family, enclosure: &mut dyn Enclosure) -> End {
+        self.guard.begin_run(enclosure);
+        let group = family.group();
+        let end = loop {
             let order = tokio::select! {
                 biased;
-                order = self.control.read_u8() => order.unwrap_or(STOP),
-                _ = self.terminate.recv() => return Exit::new(ExitCode::ABORTED, "its supervisor was told to terminate"),
+                () = family.first_ends() => break None,
+                order = self.orders.next() => order,
+                exit = self.guard.until_breach(enclosure) => break Some(End::Killed(exit)),
             };
-            if order == STOP {
-                return Exit::new(ExitCode::KILLED_BY_SERVER, "");
+            match order {
+                Ok(order) => self.obey(order, Some((group, enclosure))),
+                Err(exit) => break Some(End::Stopped(exit)),
             }
-            if let Some((group, signal)) = group.zip(Signal::from_named_raw(order.into())) {
-                let _ = process::kill_process_group(group, signal);
-            }
-        }
+        };
+        let interventions = enclosure.interventions();
+        let end = end.or_else(|| self.guard.judge(&interventions).map(End::Killed));
+        family.end((!matches!(end, Some(End::Killed(_)))).then_some(self.grace)).await;
+        let limit = self.guard.bounds.limits.processes;
+        let remark = || format!("it had reached its limit of {limit} processes and threads");
+        end.unwrap_or_else(|| End::Exited(family.status, interventions.has_refused_a_process.then(remark)))
     }
-}
 
-/// The container's first process, and all that have descended from it.
-struct Family {
-    first: Pid,
-    status: Option<WaitStatus>,
-    exits: tokio::signal::unix::Signal,
-}
-
-impl Family {
-    /// Reaps those that have ended. Returns whether any is left.
-    fn reap(&mut self) -> bool {
+    /// For while no command runs.
+    async fn until_stop(&mut self) -> Exit {
         loop {
-            match process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.first => self.status = self.status.or(Some(status)),
-                Ok(Some(_)) | Err(Errno::INTR) => {}
-                Ok(None) => return true,
-                Err(_) => return false,
+            match self.orders.next().await {
+                Ok(order) => self.obey(order, None),
+                Err(exit) => return exit,
             }
         }
     }
 
-    async fn first_ends(&mut self) {
-        while self.reap() && self.status.is_none() {
-            self.exits.recv().await;
-        }
-    }
-
-    async fn all_end(&mut self) {
-        while self.reap() {
-            self.exits.recv().await;
-        }
-    }
-
-    async fn end(&mut self, grace: Duration) {
-        let mut next = (Signal::TERM, grace);
-        while self.reap() {
-            tree::signal_descendants(next.0);
-            drop(timeout(next.1, self.all_end()).await);
-            next = (Signal::KILL, KILL_EVERY);
+    fn obey(&mut self, order: Order, running: Option<(Pid, &mut dyn Enclosure)>) {
+        match (order, running) {
+            (Order::Signal(signal), Some((group, _))) => _ = process::kill_process_group(group, signal),
+            (Order::Resize { memory_mb, vcores }, running) => {
+                self.guard.bounds = Bounds::new(self.guard.bounds.limits, memory_mb, vcores);
+                self.guard.read_soon();
+                running.into_iter().for_each(|(_, enclosure)| enclosure.resize(self.guard.bounds));
+            }
+            (Order::MeasureScratch, _) => self.guard.scratch.is_wanted = true,
+            (Order::Signal(_) | Order::Stop, _) => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -27,15 +28,32 @@ fn with_descendants(mut found: Vec<i32>, all: &[Stat]) -> BTreeSet<i32> {
     tree
 }
 
-fn signal_all(pids: impl IntoIterator<Item = i32>, signal: Signal) {
+pub(super) fn signal_all(pids: impl IntoIterator<Item = i32>, signal: Signal) {
     pids.into_iter().filter_map(Pid::from_raw).for_each(|pid| _ = kill_process(pid, signal));
 }
 
-/// For a supervisor, which is a subreaper: whatever its container starts stays its descendant.
+/// For a supervisor, which is a subreaper: whatever its container starts stays its descendant. The cost follows the
+/// size of the container, and not of the machine.
+pub(super) fn descendants() -> BTreeSet<i32> {
+    let (mut found, mut parents) = (BTreeSet::new(), vec![std::process::id() as i32]);
+    while let Some(parent) = parents.pop() {
+        let threads = Process::new(parent).and_then(|it| it.tasks()).into_iter().flatten().flatten();
+        let children = threads.flat_map(|thread| thread.children().unwrap_or_default()).map(|pid| pid as i32);
+        parents.extend(children.filter(|&pid| found.insert(pid)));
+    }
+    found
+}
+
+/// Without this, [`descendants`] would find none.
+pub(super) fn check_kernel() -> io::Result<()> {
+    match Path::new("/proc/thread-self/children").exists() {
+        true => Ok(()),
+        false => Err(io::Error::other("this kernel does not list a process's children; it needs CONFIG_PROC_CHILDREN")),
+    }
+}
+
 pub(super) fn signal_descendants(signal: Signal) {
-    let me = std::process::id() as i32;
-    let all: Vec<_> = living().map(|(_, stat)| stat).collect();
-    signal_all(with_descendants(vec![me], &all).into_iter().filter(|&pid| pid != me), signal);
+    signal_all(descendants(), signal);
 }
 
 /// Kills what a dead supervisor has left: the processes that have `variable` set to `value`, and those that can only

@@ -1,24 +1,14 @@
 //! Shared files, each fetched once for all the supervisors that want it.
-//!
-//! An entry is a folder. Whoever uses it holds a shared lock on that, whoever fetches into it a lock on its file `lock`,
-//! and it is removed only under an exclusive lock. The kernel drops the locks of a process that dies.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
-use hawser_host::Host;
-use hawser_model::{Mebibytes, SharedFile, Visibility};
-use walkdir::WalkDir;
+use hawser_model::{SharedFile, Visibility};
 
 use super::unpack::bring;
-use crate::local::{Local, entries, remove};
-
-const WHOLE: &str = "whole";
-const PARTIAL: &str = "partial";
-const TRIM_EVERY: Duration = Duration::from_secs(60);
+use crate::cache;
 
 /// Gives the copy, and the lock that keeps it.
 pub(super) fn fetch(cache: &Path, file: &SharedFile) -> io::Result<(PathBuf, File)> {
@@ -28,45 +18,14 @@ pub(super) fn fetch(cache: &Path, file: &SharedFile) -> io::Result<(PathBuf, Fil
     }
     let name = source.file_name().filter(|_| source.is_absolute());
     let name = name.ok_or_else(|| io::Error::other("its path is not absolute"))?;
-    let entry = cache.join(entry_name(file)?);
-    let hold = hold(&entry)?;
-    let copy = entry.join(WHOLE).join(name);
-    if !copy.try_exists()? {
-        let turn = File::create(entry.join("lock"))?;
-        turn.lock()?;
-        if !copy.try_exists()? {
-            let partial = entry.join(PARTIAL);
-            remove(&partial)?;
-            fs::create_dir(&partial)?;
-            check_source(source, file)?;
-            bring(source, &partial.join(name), file)?;
-            // Again, so that a change during the copy is seen too.
-            check_source(source, file)?;
-            fs::rename(partial, entry.join(WHOLE))?;
-        }
-    }
-    hold.set_modified(SystemTime::now())?;
-    Ok((copy, hold))
-}
-
-/// Nothing here is synced, so a copy from before the machine restarted may be torn, and is never used again.
-fn entry_name(file: &SharedFile) -> io::Result<String> {
-    let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
-    let SharedFile { url, modified, unpack, pattern, .. } = file;
-    let key = format!("{boot} {} {unpack} {pattern:?} {:?}", modified.0, url.path);
-    Ok(blake3::hash(key.as_bytes()).to_hex()[..32].to_owned())
-}
-
-fn hold(entry: &Path) -> io::Result<File> {
-    loop {
-        fs::create_dir_all(entry)?;
-        // It may be removed between any two of these steps.
-        match File::open(entry).and_then(|folder| folder.lock_shared().map(|()| folder)) {
-            Ok(folder) if folder.metadata()?.nlink() > 0 => return Ok(folder),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            Ok(_) | Err(_) => {}
-        }
-    }
+    let key = format!("{} {} {:?} {:?}", file.modified.0, file.unpack, file.pattern, file.url.path);
+    let (folder, hold) = cache::get(cache, &key, |partial| {
+        check_source(source, file)?;
+        bring(source, &partial.join(name), file)?;
+        // Again, so that a change during the copy is seen too.
+        check_source(source, file)
+    })?;
+    Ok((folder.join(name), hold))
 }
 
 fn check_source(source: &Path, file: &SharedFile) -> io::Result<()> {
@@ -89,44 +48,15 @@ fn check_source(source: &Path, file: &SharedFile) -> io::Result<()> {
     }
 }
 
-pub(crate) async fn trim_regularly(host: Host, local: Local, size: Mebibytes) {
-    loop {
-        let local = local.clone();
-        if let Err(error) = host.blocking(move || trim(&local.lasting_caches()?, size.0 << 20)).await {
-            tracing::warn!(%error, "cannot trim the cache of shared files");
-        }
-        tokio::time::sleep(TRIM_EVERY).await;
-    }
-}
-
-/// Removes what has gone unused for longest, until the rest is within `bytes` or in use.
-fn trim(caches: &[PathBuf], bytes: u64) -> io::Result<()> {
-    let mut all = Vec::new();
-    for entry in caches.iter().map(|cache| entries(cache)).collect::<io::Result<Vec<_>>>()?.concat() {
-        let files = WalkDir::new(&entry).into_iter().flatten().filter_map(|it| it.metadata().ok());
-        all.push((entry.metadata()?.modified()?, files.map(|it| it.blocks() * 512).sum::<u64>(), entry));
-    }
-    all.sort();
-    let mut total: u64 = all.iter().map(|(_, size, _)| size).sum();
-    for (_, size, entry) in all {
-        if total > bytes
-            && let folder = File::open(&entry)?
-            && folder.try_lock().is_ok()
-        {
-            // First, so that a removal that is cut short leaves nothing that looks whole.
-            drop(remove(&entry.join(PARTIAL)).and_then(|()| fs::rename(entry.join(WHOLE), entry.join(PARTIAL))));
-            remove(&entry)?;
-            total -= size;
-        }
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::time::{Duration, SystemTime};
+
     use hawser_model::{UnixMs, Unpack, Url};
 
     use super::*;
+    use crate::cache::trim;
 
     fn source(folder: &Path, name: &str) -> SharedFile {
         let path = folder.join(name);

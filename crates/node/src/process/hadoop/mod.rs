@@ -1,4 +1,4 @@
-//! Sets up a container as YARN does. This runs in the container's supervisor.
+//! Sets up a container as YARN does. This runs in the container's supervisor, with its account's rights.
 
 pub(super) mod cache;
 mod script;
@@ -15,17 +15,16 @@ use std::process::Command;
 use base64::Engine;
 use hawser_api::{Convert, stored};
 use hawser_hadoop_wire::{Credentials, pb, shuffle};
-use hawser_model::{ContainerId, FileSource, HadoopLaunch, LaunchSpec, User};
+use hawser_model::{ContainerId, FileSource, HadoopLaunch, LaunchSpec, User, Visibility};
 
-use crate::local::{Local, entries};
+use crate::local::{Home, entries};
 
 const TOKENS: &str = "container_tokens";
 const SCRIPT: &str = "launch_container.sh";
 
-/// Makes the working folder, and a link to it at `link`. The files that are given keep the cache from removing what the
-/// container uses, for as long as they are open.
+/// Makes the working folder. The files that are given keep the cache from removing what the container uses, for as
+/// long as they are open.
 pub(super) fn prepare(
-    link: &Path,
     supervision: &stored::Supervision,
     launch: &LaunchSpec,
     hadoop: &HadoopLaunch,
@@ -33,9 +32,10 @@ pub(super) fn prepare(
     let site = supervision.hadoop.clone().unwrap_or_default();
     let id = ContainerId::from_wire(site.id).map_err(io::Error::other)?;
     let user: User = site.user.parse().map_err(io::Error::other)?;
-    let home = Local(OsStr::from_bytes(&site.local_folder).into()).home(&user, id.application())?;
+    let homes = site.local_folders.iter().map(|it| Home::on(OsStr::from_bytes(it).as_ref(), &user, id.application()));
+    let homes = homes.collect::<io::Result<Vec<_>>>()?;
+    let home = homes.first().ok_or_else(|| io::Error::other("it was given no disk"))?;
     let work = home.work(id);
-    symlink(&work, link)?;
     fs::create_dir_all(work.join("tmp"))?;
 
     let credentials = match &hadoop.master {
@@ -51,8 +51,8 @@ pub(super) fn prepare(
         ("NM_HOST", site.host),
         ("NM_PORT", site.port.to_string()),
         ("NM_HTTP_PORT", site.port.to_string()),
-        ("LOCAL_DIRS", text(&home.application)),
-        ("LOCAL_USER_DIRS", text(&home.user.join(""))),
+        ("LOCAL_DIRS", Vec::from_iter(homes.iter().map(|it| text(&it.application))).join(",")),
+        ("LOCAL_USER_DIRS", Vec::from_iter(homes.iter().map(|it| text(&it.user.join("")))).join(",")),
         ("LOG_DIRS", logs.clone()),
         ("USER", user.to_string()),
         ("LOGNAME", user.to_string()),
@@ -71,7 +71,10 @@ pub(super) fn prepare(
     let mut in_use = Vec::new();
     for file in &launch.files {
         let FileSource::Shared(shared) = &file.source else { continue };
-        let linked = cache::fetch(&home.cache(shared.visibility), shared).and_then(|(path, hold)| {
+        // One account must not write what another runs.
+        let is_kept_apart = shared.visibility == Visibility::Public && supervision.account.is_some();
+        let visibility = if is_kept_apart { Visibility::Private } else { shared.visibility };
+        let linked = cache::fetch(&home.cache(visibility), shared).and_then(|(path, hold)| {
             in_use.push(hold);
             link_to(&path, &work, &file.name)
         });

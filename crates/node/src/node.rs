@@ -50,6 +50,7 @@ impl Node {
             .map_err(unsuitable)?;
         let health = Health::start(&host, &config.health, &config.data, &local.disks).await;
         spec.problem = health.problem();
+        let why_no_cgroups = machine.why_no_cgroups.clone();
         let site = Site {
             config: config.clone(),
             node: spec.clone(),
@@ -62,7 +63,7 @@ impl Node {
         let executor = Arc::new(Processes::new(host.clone(), site, health.launches.clone())?);
         let shuffle = Shuffle::new(host.clone(), local.clone(), spec.host_and_port().1);
         let journal = Box::new(FileJournal { host: host.clone(), path: config.data.join("journal") });
-        tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, executor = spec.executor, "node started");
+        tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, executor = spec.executor, why_no_cgroups, "node started");
         let agent = Agent::start(Connection::open(host.clone(), &config.cluster), spec, journal, executor).await?;
         let routes = agent.routes().add_service(logs::service(host.clone(), logs.clone(), agent.window()));
         let listener = edges(&host, agent.desk(), listener);

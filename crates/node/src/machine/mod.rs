@@ -22,6 +22,7 @@ pub(crate) struct Machine {
     pub capacity: Resources,
     pub accounts: Accounts,
     pub cgroups: Option<Cgroups>,
+    pub why_no_cgroups: Option<String>,
     /// Set if the node runs images.
     pub runc: Option<PathBuf>,
     pub gpus: Gpus,
@@ -54,20 +55,16 @@ impl Machine {
                 "`executor` is too weak: `cpu-limit = \"quota\"` and `cgroup` need cgroups, and `image-sources` needs oci",
             ));
         }
-        let cgroups = match settings.executor {
-            Some(ExecutorKind::Process) => None,
-            _ => match Cgroups::claim(settings.cgroup.as_deref(), &config.data) {
-                Ok(cgroups) => Some(cgroups),
+        let is_wanted = settings.executor != Some(ExecutorKind::Process);
+        let (cgroups, why_no_cgroups) =
+            match is_wanted.then(|| Cgroups::claim(settings.cgroup.as_deref(), &config.data)).transpose() {
+                Ok(cgroups) => (cgroups, None),
                 Err(error) if needed.is_some() => return Err(io::Error::other(format!("cannot use cgroups: {error}"))),
-                Err(error) => {
-                    tracing::info!(%error, "cannot use cgroups, so containers are held to their limits by watching");
-                    None
-                }
-            },
-        };
+                Err(error) => (None, Some(error.to_string())),
+            };
         let runc = (needed == Some(ExecutorKind::Oci)).then(find_runc).transpose()?;
         let cpu_us_per_vcore = if has_quota { (cores * 1_000_000 / capacity.vcores.max(1)).max(1) } else { 0 };
-        Ok(Self { capacity, accounts, cgroups, runc, gpus, cpu_us_per_vcore })
+        Ok(Self { capacity, accounts, cgroups, why_no_cgroups, runc, gpus, cpu_us_per_vcore })
     }
 
     /// As `node list` shows it.

@@ -138,7 +138,7 @@ impl Cluster {
                 let mut agent =
                     Agent::start(connection, machine.spec.clone(), machine.journal(), Arc::new(machine.clone()))
                         .await?;
-                let listener = hawser_hadoop::on_node(&host, agent.desk(), listener);
+                let listener = hawser_hadoop::on_node(&host, agent.desk(), Default::default(), listener);
                 let _serving = host.spawn(host.clone().serve(listener, agent.routes()));
                 Err::<(), _>(agent.failure().await)
             };

@@ -91,6 +91,8 @@ enum Command {
     Bench(bench::Bench),
     #[command(name = hawser_client::job::MASTER_COMMAND, hide = true)]
     JobMaster,
+    #[command(name = hawser_node::FETCH_COMMAND, hide = true)]
+    Fetch,
     #[command(name = hawser_node::SUPERVISOR_COMMAND, hide = true)]
     Supervise { folder: PathBuf },
 }
@@ -119,6 +121,7 @@ fn main() -> ExitCode {
         Command::Chaos(chaos) => chaos.run(&common),
         Command::Bench(bench) => block_on(bench.run(&common)),
         Command::JobMaster => block_on(run::master()),
+        Command::Fetch => hawser_node::fetch_files().map_err(Into::into),
         Command::Supervise { folder } => hawser_node::supervise(&folder).map_err(Into::into),
     };
     result.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)

@@ -7,11 +7,11 @@ use futures_util::{StreamExt, stream};
 use hawser_api::pb::logs_client::LogsClient;
 use hawser_api::{Convert, pb};
 use hawser_host::{Host, Task, root_cause};
-use hawser_model::{ApplicationId, ApplicationReport, ContainerId, LogSource, NodeName};
+use hawser_model::{ApplicationId, ApplicationReport, ContainerId, LogSource, NodeName, User};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::launcher::NODE_KEEP_ALIVE;
 use crate::{Backoff, Client, Details, Error, Result};
@@ -50,6 +50,11 @@ pub enum LogEvent {
         output: Output,
         bytes: Vec<u8>,
         last: bool,
+    },
+    /// The log had grown past the node's `log-size`, and these bytes had gone before they were read.
+    Dropped {
+        container: ContainerId,
+        bytes: u64,
     },
     Report(Box<ApplicationReport>),
     /// What this node holds, or the rest of it, could not be read.
@@ -93,7 +98,8 @@ impl Client {
         let (host, over) = (self.connection.host(), CancellationToken::new());
         let home = details.containers.iter().find(|it| Some(it.id) == query.container).map(|it| it.node.clone());
         let (mut readers, mut nodes, mut tail_lines) = (Vec::new(), BTreeSet::new(), query.tail_lines);
-        let mut ended = None;
+        let (mut ended, user) = (None, details.report.user.clone());
+        let stand_ins = std::mem::take(&mut details.log_stand_ins);
         loop {
             let unless = pb::get_request::Unless {
                 state: details.report.state.to_wire(),
@@ -113,6 +119,9 @@ impl Client {
                     let reader = Reader {
                         host: host.clone(),
                         source,
+                        stand_ins: stand_ins.clone(),
+                        user: user.clone(),
+                        has_collected_more: false,
                         query,
                         over: over.clone(),
                         sink: sink.clone(),
@@ -144,6 +153,11 @@ impl Client {
 struct Reader {
     host: Host,
     source: LogSource,
+    /// Nodes that can read what it has collected, if it cannot.
+    stand_ins: Vec<LogSource>,
+    /// The application's.
+    user: User,
+    has_collected_more: bool,
     query: LogQuery,
     /// There is no more to wait for: read what is there, and end.
     over: CancellationToken,
@@ -164,44 +178,83 @@ impl Output {
 
 impl Reader {
     async fn run(mut self) {
-        let mut backoff = Backoff::default();
-        while let Err(failure) = self.read_once().await {
+        // Nothing expires while it is being followed.
+        let (source, is_past) = (self.source.clone(), self.over.is_cancelled());
+        let cause = match self.read_from_node().await {
+            Ok(()) if is_past && self.has_collected_more => match self.read_once(&source, true).await {
+                Err(failure) if !matches!(failure.code(), Code::NotFound | Code::OutOfRange) => root_cause(&failure),
+                _ => return,
+            },
+            Ok(()) => return,
+            Err(failure) if Error::refusal(&failure).is_some() => root_cause(&failure),
+            Err(failure) => match self.read_from_stand_in().await {
+                Some(Ok(())) => return,
+                Some(Err(further)) => format!("{}; {}", root_cause(&failure), root_cause(&further)),
+                None => root_cause(&failure),
+            },
+        };
+        drop(self.sink.send(Ok(LogEvent::Unreadable { node: source.node, cause })).await);
+    }
+
+    /// `None` if none can be reached that has a store.
+    async fn read_from_stand_in(&mut self) -> Option<std::result::Result<(), Status>> {
+        let home = self.source.node.clone();
+        for stand_in in std::mem::take(&mut self.stand_ins).iter().filter(|it| it.node != home) {
+            match self.read_once(stand_in, true).await {
+                Err(failure) if Error::refusal(&failure).is_none() || failure.code() == Code::Unimplemented => {}
+                result => return Some(result),
+            }
+        }
+        None
+    }
+
+    async fn read_from_node(&mut self) -> std::result::Result<(), Status> {
+        let (mut backoff, source) = (Backoff::default(), self.source.clone());
+        while let Err(failure) = self.read_once(&source, false).await {
             let failing_for =
                 self.over.is_cancelled().then(|| self.failing_since.get_or_insert_with(Instant::now).elapsed());
             if failing_for.is_some_and(|it| it > LAST_TRIES_FOR) || Error::refusal(&failure).is_some() {
-                let unreadable = LogEvent::Unreadable { node: self.source.node, cause: root_cause(&failure) };
-                return drop(self.sink.send(Ok(unreadable)).await);
+                return Err(failure);
             }
             backoff.pause().await;
         }
+        Ok(())
     }
 
-    async fn read_once(&mut self) -> std::result::Result<(), Status> {
+    async fn read_once(&mut self, from: &LogSource, from_store: bool) -> std::result::Result<(), Status> {
         let resume = self.read.iter().map(|(&(container, output), &(offset, _))| pb::LogPosition {
             container: container.to_wire(),
             output: output.to_wire(),
             offset,
         });
         let request = pb::ReadRequest {
-            ticket: self.source.ticket.to_vec(),
+            ticket: from.ticket.to_vec(),
             container: self.query.container.to_wire(),
             masters: self.query.masters,
             outputs: self.query.outputs.iter().map(|output| output.to_wire()).collect(),
             tail_lines: self.query.tail_lines,
             resume: resume.collect(),
-            collected: None,
+            collected: from_store.then(|| pb::read_request::Collected {
+                user: self.user.to_string(),
+                node: self.source.address.clone(),
+            }),
         };
         let requests = stream::iter([request]).chain(stream::pending().take_until(self.over.clone().cancelled_owned()));
-        let mut node = LogsClient::new(self.host.channel(&self.source.address, NODE_KEEP_ALIVE));
+        let mut node = LogsClient::new(self.host.channel(&from.address, NODE_KEEP_ALIVE));
         let mut replies = node.read(requests).await?.into_inner();
         while let Some(reply) = replies.message().await? {
             self.failing_since = None;
+            self.has_collected_more |= reply.has_collected_more;
             for pb::read_reply::Piece { at, data, last } in reply.pieces {
                 let at = at.unwrap_or_default();
                 let output = if at.output() == pb::Output::Stderr { Output::Stderr } else { Output::Stdout };
                 let container = ContainerId::from_wire(at.container).map_err(|it| Status::data_loss(it.0))?;
                 let before = self.read.insert((container, output), (at.offset + data.len() as u64, last));
                 if !before.is_some_and(|(_, was_whole)| was_whole) {
+                    let expected = before.map(|(offset, _)| offset).or(self.query.tail_lines.is_none().then_some(0));
+                    if let Some(bytes @ 1..) = expected.map(|it| at.offset.saturating_sub(it)) {
+                        drop(self.sink.send(Ok(LogEvent::Dropped { container, bytes })).await);
+                    }
                     drop(self.sink.send(Ok(LogEvent::Data { container, output, bytes: data, last })).await);
                 }
                 if last && self.query.container.is_some() {

@@ -44,11 +44,37 @@ pub struct HadoopNodeSettings {
     pub conf_dir: Option<PathBuf>,
     /// Past this size, shared files that no container uses are removed.
     pub cache_size: Mebibytes,
+    /// The auxiliary services that run in a JVM.
+    pub services: Vec<String>,
+    /// Their jars, and Hadoop's.
+    pub service_classpath: Vec<PathBuf>,
+    /// For that JVM.
+    pub service_options: String,
 }
 
 impl HadoopNodeSettings {
+    pub fn conf_dir_in_effect(&self) -> Option<PathBuf> {
+        let inherited = || std::env::var_os("HADOOP_CONF_DIR").and_then(|it| std::path::absolute(it).ok());
+        self.conf_dir.clone().or_else(inherited)
+    }
+
     pub(crate) fn take(keys: &mut Keys) -> Result<Self, ConfigError> {
+        let mut services = keys.comma_list::<String>("hadoop.services")?;
+        // It is built in, and YARN's list has it.
+        services.retain(|name| name != "mapreduce_shuffle");
+        let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if let Some(name) = services.iter().find(|name| !is_plain(name)) {
+            return Err(keys.error(format!("`hadoop.services`: {name:?} has more than letters, digits and _")));
+        }
+        let service_classpath = keys.comma_list::<PathBuf>("hadoop.service-classpath")?;
+        keys.note_if_missing("hadoop.service-classpath", !services.is_empty() && service_classpath.is_empty());
+        if let Some(path) = service_classpath.iter().find(|path| path.is_relative()) {
+            return Err(keys.error(format!("`hadoop.service-classpath`: {path:?} is not an absolute path")));
+        }
         Ok(Self {
+            services,
+            service_classpath,
+            service_options: keys.optional("hadoop.service-options")?.unwrap_or_else(|| "-Xmx1g".into()),
             conf_dir: keys.optional_path("hadoop.conf-dir")?,
             cache_size: keys.optional("hadoop.cache-size")?.unwrap_or(Mebibytes(10 << 10)),
         })

@@ -6,7 +6,9 @@ use std::time::Duration;
 use hawser_model::{Mebibytes, NodeName, Partition, Rack, Resources};
 
 use crate::file::Keys;
-use crate::{Address, ClientConfig, ConfigError, HadoopNodeSettings, HealthSettings, IsolationSettings, Logging};
+use crate::{
+    Address, ClientConfig, ConfigError, HadoopNodeSettings, HealthSettings, IsolationSettings, Logging, StorageSettings,
+};
 
 /// YARN's list, and what a process needs to know its user.
 const INHERITED: [&str; 14] = [
@@ -53,6 +55,7 @@ pub struct NodeConfig {
     /// The variables of the agent that containers get too.
     pub inherit_env: Vec<String>,
     pub hadoop: HadoopNodeSettings,
+    pub storage: StorageSettings,
     pub logging: Logging,
 }
 
@@ -93,6 +96,7 @@ impl NodeConfig {
             log_retention: keys.duration("log-retention", Duration::from_secs(1), Duration::from_secs(3 * 86_400))?,
             inherit_env: INHERITED.map(String::from).into_iter().chain(keys.list("inherit-env")?).collect(),
             hadoop: HadoopNodeSettings::take(keys)?,
+            storage: StorageSettings::take(keys)?,
             logging: Logging::take(keys)?,
         };
         config.capacity(&Resources::new(1, 1)).validate().map_err(|cause| keys.error(cause))?;

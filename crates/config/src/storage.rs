@@ -48,7 +48,7 @@ pub struct LogStoreSettings {
 }
 
 impl StorageSettings {
-    pub fn take(keys: &mut Keys) -> Result<Self, ConfigError> {
+    pub(crate) fn take(keys: &mut Keys) -> Result<Self, ConfigError> {
         let (id, secret) = (keys.optional("log-store-key-id")?, keys.optional("log-store-secret")?);
         keys.note_if_missing("log-store-key-id", id.is_none() && secret.is_some());
         keys.note_if_missing("log-store-secret", id.is_some() && secret.is_none());

@@ -6,7 +6,7 @@ use std::path::Path;
 use hawser_api::token;
 use hawser_config::{ConfigError, SiteFile, Token, write_private};
 use hawser_hadoop_wire::{Credentials, tokens};
-use hawser_model::{Invalid, Principal, User};
+use hawser_model::{Invalid, Principal, Url, User};
 
 const TOKEN_FILES: &str = "hadoop.token.files";
 /// Begins the name of every token file that Hawser writes.
@@ -77,6 +77,13 @@ impl Folder {
         self.mapreduce.suggest("mapreduce.framework.name", "yarn");
         // Reducers then wait for an agent that is restarting.
         self.mapreduce.suggest("mapreduce.reduce.shuffle.fetch.retry.enabled", true);
+    }
+
+    /// Where `yarn logs` looks for those of finished applications.
+    pub fn name_log_store(&mut self, url: &Url) {
+        self.yarn.set("yarn.log-aggregation-enable", true);
+        self.yarn.set("yarn.nodemanager.remote-app-log-dir", url);
+        self.yarn.set("yarn.nodemanager.remote-app-log-dir-suffix", "logs");
     }
 
     pub fn write(&self) -> io::Result<()> {

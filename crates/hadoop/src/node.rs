@@ -2,25 +2,28 @@
 
 use hawser_api::token::Permit;
 use hawser_hadoop_wire::rpc::{self, Call, Endpoint};
-use hawser_hadoop_wire::{Class, Exception, pb, protocol, shuffle};
+use hawser_hadoop_wire::{Class, Exception, pb, protocol};
 use hawser_host::{Host, Listener};
 use hawser_model::{ApplicationId, ContainerId, GrantSerial, Incarnation};
-use hawser_node::{Desk, Refusal, Standing, Steering};
+use hawser_node::{Desk, Refusal, Services, Standing, Steering};
 use prost::Message;
 
 use crate::keys::Keys;
 use crate::{methods, not_supported, unknown_protocol};
 
 /// Takes Hadoop's calls off a node's port, and gives back the rest.
-pub fn on_node(host: &Host, desk: Desk, listener: Box<dyn Listener>) -> Box<dyn Listener> {
+pub fn on_node(host: &Host, desk: Desk, services: Services, listener: Box<dyn Listener>) -> Box<dyn Listener> {
     let its_host = host.clone();
     host.divert(listener, rpc::GREETING, move |socket| {
-        let (edge, random) = (Edge(desk.clone()), its_host.random());
+        let (edge, random) = (Edge { desk: desk.clone(), services: services.clone() }, its_host.random());
         async move { rpc::serve(socket, &edge, random).await }
     })
 }
 
-struct Edge(Desk);
+struct Edge {
+    desk: Desk,
+    services: Services,
+}
 
 fn thrown(refusal: Refusal) -> Exception {
     let class = match refusal {
@@ -84,7 +87,7 @@ fn check_own(caller: ApplicationId, id: ContainerId) -> Result<(), Exception> {
 
 impl Edge {
     fn keys(&self) -> Result<Keys, Exception> {
-        Ok(Keys::of(&self.0.key().map_err(thrown)?))
+        Ok(Keys::of(&self.desk.key().map_err(thrown)?))
     }
 
     /// Also gives the container's version.
@@ -102,15 +105,15 @@ impl Edge {
 
     async fn steer(&self, caller: ApplicationId, id: ContainerId, steering: Steering) -> Result<Standing, Exception> {
         check_own(caller, id)?;
-        self.0.steer(id, steering).await.map_err(thrown)
+        self.desk.steer(id, steering).await.map_err(thrown)
     }
 
     async fn start(&self, caller: ApplicationId, permit: Permit, launch: pb::Launch) -> Result<(), Exception> {
         check_own(caller, permit.id)?;
         for service in &launch.service_data {
-            shuffle::check_service(&service.name).map_err(|cause| Class::InvalidService.with(cause))?;
+            self.services.check(&service.name).map_err(|cause| Class::InvalidService.with(cause))?;
         }
-        self.0.start(permit, launch.into_spec(false)?).await.map_err(thrown)
+        self.desk.start(permit, launch.into_spec(false)?).await.map_err(thrown)
     }
 
     async fn start_all(&self, caller: ApplicationId, request: pb::StartRequest) -> Result<pb::StartReply, Exception> {
@@ -124,8 +127,8 @@ impl Edge {
         for (id, result) in futures_util::future::join_all(starts).await {
             tally.add(id, result)?;
         }
-        let bytes = shuffle::service_info(self.0.spec.host_and_port().1);
-        let services = vec![pb::NamedBytes { name: shuffle::SERVICE.into(), bytes }];
+        let info = self.services.info(self.desk.spec.host_and_port().1);
+        let services = info.into_iter().map(|(name, bytes)| pb::NamedBytes { name, bytes }).collect();
         Ok(pb::StartReply { services, done: tally.0.done, failures: tally.0.failures })
     }
 

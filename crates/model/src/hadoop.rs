@@ -53,12 +53,12 @@ pub struct Retry {
     pub window: Option<Duration>,
 }
 
-/// A file or folder that a node fetches once, for all the containers that may see it.
+/// A file or folder that a node fetches by its URL, once for all the containers that may see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharedFile {
     pub url: Url,
     pub size: u64,
-    /// It is refused if its source has another time.
+    /// It is refused if its source has another time. Hadoop gives 0 for a file on the web.
     pub modified: UnixMs,
     pub unpack: Unpack,
     /// For [`Unpack::Pattern`].
@@ -67,13 +67,15 @@ pub struct SharedFile {
 }
 
 impl SharedFile {
-    /// In place of a time: whatever is there. Such a file is fetched anew for each application.
-    pub const ANY_TIME: UnixMs = UnixMs(u64::MAX);
+    /// A file without one is taken as it is found, and so is fetched anew for each application.
+    pub fn has_time(&self) -> bool {
+        self.modified != UnixMs(0)
+    }
 
     /// As `run --file` names one.
     pub fn at(url: Url) -> Self {
         let (unpack, visibility) = (Unpack::Never, Visibility::Private);
-        Self { url, size: 0, modified: Self::ANY_TIME, unpack, pattern: None, visibility }
+        Self { url, size: 0, modified: UnixMs(0), unpack, pattern: None, visibility }
     }
 }
 

@@ -28,7 +28,7 @@ pub enum FileSource {
         path: String,
         modified: UnixMs,
     },
-    /// Linked from the node's cache. Only for [`Program::Hadoop`].
+    /// Linked from the node's cache. Hadoop's commands have no others.
     Shared(Box<SharedFile>),
 }
 
@@ -106,8 +106,8 @@ impl LaunchSpec {
             require!(stays_inside, "{name:?} does not name a file inside the working folder");
             require!(names.insert(name), "two files are named {name:?}");
             require!(
-                matches!(source, FileSource::Shared(_)) == is_hadoop,
-                "{name:?}: shared files are for Hadoop's commands, which have no others"
+                matches!(source, FileSource::Shared(_)) || !is_hadoop,
+                "{name:?}: Hadoop's commands have only shared files"
             );
             if let FileSource::Path { path, .. } = source {
                 require!(path.starts_with('/'), "the path {path:?} is not absolute");

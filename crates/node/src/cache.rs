@@ -23,23 +23,41 @@ const TRIM_EVERY: Duration = Duration::from_secs(60);
 
 /// Gives the folder, and the lock that keeps it. If it is not there yet, `fill` is given an empty one.
 pub(crate) fn get(cache: &Path, key: &str, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<(PathBuf, File)> {
-    // Nothing here is synced, so a copy from before the machine restarted may be torn, and is never used again.
-    let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
-    let entry = cache.join(&blake3::hash(format!("{boot} {key}").as_bytes()).to_hex()[..32]);
-    let (hold, whole) = (hold(&entry)?, entry.join(WHOLE));
-    if !whole.try_exists()? {
-        let turn = File::create(entry.join("lock"))?;
-        turn.lock()?;
-        if !whole.try_exists()? {
-            let partial = entry.join(PARTIAL);
-            [&partial, &entry.join(DOOMED)].into_iter().try_for_each(|it| remove(it))?;
-            fs::create_dir(&partial)?;
-            fill(&partial).inspect_err(|_| drop(remove(&partial)))?;
-            fs::rename(partial, &whole)?;
-        }
+    let (entry, hold) = Entry::hold(cache, key)?;
+    entry.fill(fill).map(|()| (entry.whole(), hold))
+}
+
+/// For one process to hold while another fills it.
+pub(crate) struct Entry(pub PathBuf);
+
+impl Entry {
+    /// Also gives the lock that keeps it.
+    pub fn hold(cache: &Path, key: &str) -> io::Result<(Self, File)> {
+        // Nothing here is synced, so a copy from before the machine restarted may be torn, and is never used again.
+        let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
+        let entry = cache.join(&blake3::hash(format!("{boot} {key}").as_bytes()).to_hex()[..32]);
+        let hold = hold(&entry)?;
+        hold.set_modified(SystemTime::now()).map(|()| (Self(entry), hold))
     }
-    hold.set_modified(SystemTime::now())?;
-    Ok((whole, hold))
+
+    /// It is not there until it has been filled.
+    pub fn whole(&self) -> PathBuf {
+        self.0.join(WHOLE)
+    }
+
+    /// Does nothing if another has done it, or waits for one that is doing it.
+    pub fn fill(&self, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let turn = File::create(self.0.join("lock"))?;
+        turn.lock()?;
+        if self.whole().try_exists()? {
+            return Ok(());
+        }
+        let partial = self.0.join(PARTIAL);
+        [&partial, &self.0.join(DOOMED)].into_iter().try_for_each(|it| remove(it))?;
+        fs::create_dir(&partial)?;
+        fill(&partial).inspect_err(|_| drop(remove(&partial)))?;
+        fs::rename(partial, self.whole())
+    }
 }
 
 fn hold(entry: &Path) -> io::Result<File> {
@@ -92,4 +110,24 @@ pub(crate) fn trim(caches: &[PathBuf], bytes: u64) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_filled_once_and_kept_for_as_long_as_it_is_used() {
+        let folder = tempfile::tempdir().unwrap();
+        let (caches, fill) = ([folder.path().to_owned()], |it: &Path| fs::write(it.join("a"), [1; 100_000]));
+        let ((used, _hold), idle) = (get(&caches[0], "used", fill).unwrap(), get(&caches[0], "idle", fill).unwrap().0);
+        assert_eq!(get(&caches[0], "used", |_| panic!("it is filled again")).unwrap().0, used);
+        trim(&caches, 1 << 20).unwrap();
+        assert!(idle.exists());
+        // A process that another test is starting holds a copy of every open file for a moment.
+        while idle.exists() {
+            trim(&caches, 0).unwrap();
+        }
+        assert_eq!(fs::read(used.join("a")).unwrap().len(), 100_000);
+    }
 }

@@ -8,7 +8,9 @@
 mod agent;
 mod cache;
 mod executor;
+mod fetch;
 mod health;
+mod http;
 mod image;
 mod journal;
 mod launcher;
@@ -17,11 +19,14 @@ mod logs;
 mod machine;
 mod node;
 mod process;
+mod services;
 mod shuffle;
 
 pub use agent::{Agent, Desk, Error, Refusal, Standing, Steering};
 pub use executor::{Adopted, Executor, Process};
+pub use fetch::{FETCH_COMMAND, fetch_files};
 pub use image::image_variables;
 pub use journal::{FileJournal, Journal, MemoryJournal};
 pub use node::Node;
 pub use process::{SUPERVISOR_COMMAND, stop_all_containers, supervise};
+pub use services::Services;

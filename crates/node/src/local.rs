@@ -3,8 +3,7 @@
 //! ```text
 //! scratch/CONTAINER/                          * where a native container works
 //! scratch/CONTAINER.image/                      what a container has written over its image
-//! filecache/                                    public shared files
-//! usercache/USER/filecache/                   * private ones
+//! usercache/USER/filecache/                   * shared files
 //! usercache/USER/appcache/APPLICATION/        * lasts until the application ends
 //!     filecache/  CONTAINER/  output/
 //! ```
@@ -19,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use hawser_api::stored::{Account, ShuffleAccess};
 use hawser_config::{NodeConfig, write_private};
-use hawser_model::{ApplicationId, ContainerId, NodeName, User, Visibility};
+use hawser_model::{ApplicationId, ContainerId, NodeName, User};
 use prost::Message;
 
 const CACHE: &str = "filecache";
@@ -56,23 +55,27 @@ impl Home {
     }
 
     pub fn create(&self, owner: Option<&Account>) -> io::Result<()> {
-        [&self.root.join(USERS), &self.user, &self.user.join(APPLICATIONS)]
-            .into_iter()
-            .try_for_each(|it| make_passage(it))?;
-        [&self.user.join(CACHE), &self.application].into_iter().try_for_each(|it| make_private(it, owner))
+        self.create_user_cache(owner)?;
+        make_passage(&self.user.join(APPLICATIONS))?;
+        make_private(&self.application, owner)
+    }
+
+    /// It is all that a native application needs.
+    pub fn create_user_cache(&self, owner: Option<&Account>) -> io::Result<()> {
+        [&self.root.join(USERS), &self.user].into_iter().try_for_each(|it| make_passage(it))?;
+        make_private(&self.user_cache(), owner)
     }
 
     pub fn work(&self, id: ContainerId) -> PathBuf {
         self.application.join(id.to_string())
     }
 
-    pub fn cache(&self, visibility: Visibility) -> PathBuf {
-        let owner = match visibility {
-            Visibility::Public => &self.root,
-            Visibility::Private => &self.user,
-            Visibility::Application => &self.application,
-        };
-        owner.join(CACHE)
+    pub fn user_cache(&self) -> PathBuf {
+        self.user.join(CACHE)
+    }
+
+    pub fn application_cache(&self) -> PathBuf {
+        self.application.join(CACHE)
     }
 }
 
@@ -90,6 +93,11 @@ impl Local {
         self.disks.iter().map(|disk| Home::on(disk, user, application)).collect()
     }
 
+    /// Whether one of Hadoop's applications has run here, and has not yet been cleared away.
+    pub fn has_application(&self, user: &User, application: ApplicationId) -> bool {
+        self.homes(user, application).is_ok_and(|homes| homes.iter().any(|it| it.application.exists()))
+    }
+
     /// A disk that cannot be read has none.
     fn users(&self) -> impl Iterator<Item = PathBuf> {
         self.disks.iter().flat_map(|disk| entries(&disk.join(USERS)).unwrap_or_default())
@@ -97,7 +105,7 @@ impl Local {
 
     /// The caches that outlive applications.
     pub fn lasting_caches(&self) -> Vec<PathBuf> {
-        self.users().chain(self.disks.clone()).map(|it| it.join(CACHE)).collect()
+        self.users().map(|it| it.join(CACHE)).collect()
     }
 
     fn shuffle_file(&self, application: ApplicationId) -> PathBuf {

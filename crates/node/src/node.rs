@@ -14,16 +14,17 @@ use hawser_model::NodeSpec;
 use crate::cache::trim_regularly;
 use crate::health::Health;
 use crate::local::{Local, make_passage};
-use crate::logs::{self, LogFolder};
+use crate::logs::{self, Collector, LogFolder, LogStore, Pages};
 use crate::machine::Machine;
 use crate::process::{Processes, Site};
+use crate::services::{Jvm, Services};
 use crate::shuffle::Shuffle;
-use crate::{Agent, Desk, Error, FileJournal, image};
+use crate::{Agent, Desk, Error, FileJournal, http, image};
 
 /// Dropping it stops the agent, and none of its containers.
 pub struct Node {
     agent: Agent,
-    _tasks: [Task; 5],
+    _tasks: Vec<Task>,
     _lock: FolderLock,
 }
 
@@ -32,7 +33,7 @@ impl Node {
     pub async fn start(
         host: Host,
         mut config: NodeConfig,
-        edges: impl FnOnce(&Host, Desk, Box<dyn Listener>) -> Box<dyn Listener>,
+        edges: impl FnOnce(&Host, Desk, Services, Box<dyn Listener>) -> Box<dyn Listener>,
     ) -> io::Result<Self> {
         let lock = take_data_folder(&config.data)?;
         // Containers are told paths in it.
@@ -41,11 +42,13 @@ impl Node {
         let unsuitable = |error| io::Error::new(io::ErrorKind::InvalidInput, error);
         let machine = Machine::survey(&config).map_err(unsuitable)?;
         let mut spec = describe(&config, &machine).await?;
-        let (logs, local) = (LogFolder(config.data.join("logs")), Local::of(&config, &spec.name));
+        let (local, store) = (Local::of(&config, &spec.name), LogStore::new(&config).map(Arc::new));
+        let logs = LogFolder { root: config.data.join("logs"), is_collected: store.is_some() };
+        let (services, jvm) = (Services::new(&config), Jvm::prepare(&config, &local.disks)?);
         local
             .disks
             .iter()
-            .chain([&logs.0])
+            .chain([&logs.root])
             .try_for_each(|folder| machine.accounts.check_reach(folder))
             .map_err(unsuitable)?;
         let health = Health::start(&host, &config.health, &config.data, &local.disks).await;
@@ -58,6 +61,7 @@ impl Node {
             disks: health.disks.clone(),
             local: local.clone(),
             logs: logs.clone(),
+            services: services.clone(),
             hawser_path: std::env::current_exe()?,
         };
         let executor = Arc::new(Processes::new(host.clone(), site, health.launches.clone())?);
@@ -65,18 +69,28 @@ impl Node {
         let journal = Box::new(FileJournal { host: host.clone(), path: config.data.join("journal") });
         tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, executor = spec.executor, why_no_cgroups, "node started");
         let agent = Agent::start(Connection::open(host.clone(), &config.cluster), spec, journal, executor).await?;
-        let routes = agent.routes().add_service(logs::service(host.clone(), logs.clone(), agent.window()));
-        let listener = edges(&host, agent.desk(), listener);
-        let listener =
-            host.divert(listener, hawser_hadoop_wire::shuffle::GREETING, move |socket| shuffle.clone().serve(socket));
+        let routes =
+            agent.routes().add_service(logs::service(host.clone(), logs.clone(), store.clone(), agent.window()));
+        let listener = edges(&host, agent.desk(), services, listener);
+        let listener = http::divert(&host, listener, shuffle, Pages::new(host.clone(), logs.clone(), agent.window()));
+        let collector = store.map(|store| Collector {
+            host: host.clone(),
+            folder: logs.clone(),
+            local: local.clone(),
+            store,
+            window: agent.window(),
+            address: config.advertise.to_string(),
+        });
         let images = config.data.join(image::CACHE);
-        let tasks = [
+        let mut tasks = vec![
             host.spawn(health.report_to(agent.desk())),
             host.spawn(trim_regularly(host.clone(), move || vec![images.clone()], config.isolation.images.cache_size)),
             host.spawn(trim_regularly(host.clone(), move || local.lasting_caches(), config.hadoop.cache_size)),
             host.spawn(host.clone().serve(listener, routes)),
             host.spawn(logs.expire_regularly(host.clone(), config.log_retention, agent.window())),
         ];
+        tasks.extend(collector.map(|it| host.spawn(it.run())));
+        tasks.extend(jvm.map(|it| host.spawn(it.keep_running())));
         Ok(Self { agent, _tasks: tasks, _lock: lock })
     }
 

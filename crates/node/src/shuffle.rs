@@ -41,8 +41,8 @@ impl Shuffle {
         Self { host, local, port, fetches: Arc::new(Semaphore::new(FETCHES_AT_ONCE)) }
     }
 
-    pub async fn serve(self, mut socket: Box<dyn Socket>) {
-        let mut received = Vec::new();
+    /// `received` is what has been read of the first request already.
+    pub async fn serve(self, mut received: Vec<u8>, mut socket: Box<dyn Socket>) {
         let (refusal, cause) = loop {
             let fetch = match timeout(REQUEST_WAIT, next_request(&mut socket, &mut received)).await {
                 Ok(Ok(Some(fetch))) => fetch,

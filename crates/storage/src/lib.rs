@@ -120,8 +120,3 @@ fn unless_absent<T: Default>(result: io::Result<T>) -> io::Result<T> {
 
 /// Hadoop's readers pass over a name that ends so.
 const UNFINISHED: &str = ".tmp";
-
-/// Whether [`Store::write`] has yet to finish a file of this name, or never will.
-pub fn is_unfinished(name: &str) -> bool {
-    name.ends_with(UNFINISHED)
-}

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use hawser_client::{Client, Host};
+use hawser_config::LogStoreUrl;
 use hawser_hadoop::conf;
 use serde_json::json;
 
@@ -23,6 +24,9 @@ pub struct HadoopConf {
     /// Only name the token, and leave the folder's own addresses and retry settings
     #[arg(long)]
     token_only: bool,
+    /// The nodes' `log-store`, in which `yarn logs` finds finished applications
+    #[arg(long, value_name = "URL")]
+    logs: Option<LogStoreUrl>,
 }
 
 impl HadoopConf {
@@ -40,6 +44,7 @@ impl HadoopConf {
         } else {
             folder.name_servers(&Vec::from_iter(status.servers.iter().map(|server| server.address.clone())));
         }
+        self.logs.iter().for_each(|LogStoreUrl(url)| folder.name_log_store(url));
 
         let token_file = home.join(name);
         for (path, mode) in [(&home.join(TOKEN_FOLDER), 0o700), (&self.dir, 0o755)] {

@@ -38,6 +38,12 @@ fn subject(text: &str) -> Result<(ApplicationId, Option<ContainerId>), Invalid> 
     }
 }
 
+pub(super) fn warn_of_dropped(container: ContainerId, bytes: u64) {
+    crate::output::note(format_args!(
+        "warning: {bytes} bytes from {container} are gone; its node keeps only `log-size`"
+    ));
+}
+
 impl Logs {
     pub async fn run(self, common: &Common) -> Result<()> {
         let (application, container) = self.id;
@@ -65,6 +71,7 @@ impl Logs {
                     was_found = true;
                     printer.print(container, output, bytes, last).await?;
                 }
+                LogEvent::Dropped { container, bytes } => warn_of_dropped(container, bytes),
                 LogEvent::Report(_) => {}
                 LogEvent::Unreadable { node, cause } => unreadable.push(format!("\n  {node}: {cause}")),
             }

@@ -58,7 +58,7 @@ pub struct Run {
     /// For `app list --tag` and `app kill --tag`
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
-    /// Put a file or folder in each task's working folder. Past 512 KiB in all, the nodes must share its path
+    /// Put a file or folder, or one at an hdfs:, s3a:, http(s): or file: URL, in each task's working folder. Past 512 KiB in all, the nodes must share its path
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
     /// Run in this OCI image: a registry's, such as python:3, or oci:/FOLDER[:TAG] on the nodes
@@ -205,6 +205,7 @@ impl Run {
                 LogEvent::Data { container, output, bytes, last } => {
                     printer.print(container, output, bytes, last).await.map_err(unwritable)?;
                 }
+                LogEvent::Dropped { container, bytes } => super::logs::warn_of_dropped(container, bytes),
                 LogEvent::Report(report) => {
                     printer.show_progress(&report);
                     last = Some(*report);

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use hawser_model::{FileSource, LocalFile, UnixMs};
+use hawser_model::{FileSource, Invalid, LocalFile, SharedFile, UnixMs, Url};
 use walkdir::{DirEntry, WalkDir};
 
 /// Files travel inside the submission until they come to this much, and so through the log and every start.
@@ -13,14 +13,31 @@ const INLINE_BYTES: u64 = 512 << 10;
 /// What a file's name and framing may take of that.
 const BYTES_PER_ENTRY: u64 = 256;
 
-/// What is small is read now. Anything larger is named by its path, which the nodes must share.
+/// A URL is left for the nodes to fetch. What is small is read now. Anything larger is named by its path, which the nodes must share.
 pub fn local_files(paths: &[PathBuf]) -> io::Result<Vec<LocalFile>> {
     let (mut room, mut files) = (INLINE_BYTES, Vec::new());
     for path in paths {
+        if let Some(url) = path.to_str().filter(|it| is_url(it)) {
+            files.push(at_url(url).map_err(|cause| invalid(cause.0))?);
+            continue;
+        }
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
         files.extend(gather(path, &mut room).map_err(named)?);
     }
     Ok(files)
+}
+
+/// A local file whose name looks like one can be given as `./NAME`.
+fn is_url(text: &str) -> bool {
+    let is_scheme = |it: &str| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric());
+    text.trim().split_once(":/").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+/// Errors do not quote the text, which may hold a password.
+fn at_url(text: &str) -> Result<LocalFile, Invalid> {
+    let (url, name) = Url::parse_named(text).map_err(|cause| Invalid(format!("URL: {cause}")))?;
+    let name = name.or(url.file_name()).ok_or_else(|| Invalid(format!("{url} has no name; give it one after #")))?;
+    Ok(LocalFile { name, source: FileSource::Shared(Box::new(SharedFile::at(url))) })
 }
 
 fn invalid(cause: impl Into<String>) -> io::Error {

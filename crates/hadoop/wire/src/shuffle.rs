@@ -19,11 +19,6 @@ pub const REQUEST_BYTES: usize = 16 << 10;
 const SIGNATURE_HEADERS: [(&str, &str); 2] = [("name", "mapreduce"), ("version", "1.0.0")];
 const SEGMENT_BYTES: usize = 24;
 
-pub fn check_service(name: &str) -> Result<(), Invalid> {
-    require!(name == SERVICE, "there is no service {name:?} on this node, only {SERVICE}");
-    Ok(())
-}
-
 /// What the service tells masters of itself.
 pub fn service_info(port: u16) -> Vec<u8> {
     u32::from(port).to_be_bytes().into()

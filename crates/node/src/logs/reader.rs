@@ -4,20 +4,39 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use hawser_api::pb::Output;
 use hawser_api::pb::read_reply::Piece;
 use hawser_api::{Convert, pb};
-use hawser_model::ContainerId;
+use hawser_model::{ApplicationId, ContainerId};
 
-use super::{LogFolder, file_name, open};
+use super::rotation::first_kept;
+use super::{LogFolder, OpenLog, file_name};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// What a piece costs in a batch besides its data.
 const PIECE_BYTES: usize = 64;
 
 type Log = (ContainerId, Output);
+
+/// What a client has asked for, and may have.
+#[derive(Clone)]
+pub(super) struct Request {
+    pub application: ApplicationId,
+    pub container: Option<ContainerId>,
+    pub masters: bool,
+    pub outputs: Vec<Output>,
+    pub tail_lines: Option<u64>,
+    pub resume: BTreeMap<Log, u64>,
+}
+
+impl Request {
+    pub fn selects(&self, id: ContainerId) -> bool {
+        id.application() == self.application && self.container.map_or(id.is_master() == self.masters, |one| one == id)
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Start {
@@ -59,8 +78,7 @@ impl Reader {
         let (mut pieces, mut room) = (Vec::new(), BATCH_BYTES);
         while let Some((&log, &start)) = self.open.range((self.passed.map_or(Unbounded, Excluded), Unbounded)).next() {
             let has_ended = !is_live(log.0);
-            let path = self.folder.of(log.0).join(file_name(log.1));
-            let (offset, data, length) = match open(&path) {
+            let (offset, data, length) = match self.folder.open(log.0, file_name(log.1)) {
                 Ok(file) => read(&file, start, room)?,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Default::default(),
                 Err(error) => {
@@ -97,39 +115,47 @@ impl Reader {
 }
 
 /// Gives where it began, what it read, and the file's length.
-fn read(file: &File, start: Start, limit: usize) -> io::Result<(u64, Vec<u8>, u64)> {
-    let length = file.metadata()?.len();
+fn read(log: &OpenLog, start: Start, limit: usize) -> io::Result<(u64, Vec<u8>, u64)> {
     let offset = match start {
-        Start::Offset(offset) => offset,
-        Start::LastLines(lines) => start_of_last_lines(file, length, lines)?,
+        Start::Offset(offset) => offset.max(log.kept.start),
+        Start::LastLines(lines) => start_of_last_lines(&log.file, log.kept.clone(), lines)?,
     };
-    let mut data = vec![0; length.saturating_sub(offset).min(limit as u64) as usize];
-    let read = file.read_at(&mut data, offset)?;
+    let mut data = vec![0; log.kept.end.saturating_sub(offset).min(limit as u64) as usize];
+    let read = log.file.read_at(&mut data, offset)?;
     data.truncate(read);
-    Ok((offset, data, length))
+    // What was rotated away meanwhile has read as zeros.
+    let gone = if read == 0 { 0 } else { first_kept(&log.file)?.saturating_sub(offset).min(read as u64) };
+    data.drain(..gone as usize);
+    Ok((offset + gone, data, log.kept.end))
+}
+
+/// Counts `lines` down from the block's end. Gives where the line begins at which none is left.
+pub(super) fn lines_back(block: &[u8], lines: &mut u64) -> Option<u64> {
+    let mut newlines = block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n');
+    newlines.find_map(|(at, _)| {
+        *lines -= 1;
+        (*lines == 0).then_some(at as u64 + 1)
+    })
 }
 
 /// Reads backwards, so that the time follows the lines wanted and not the size of the log.
-fn start_of_last_lines(file: &File, length: u64, mut lines: u64) -> io::Result<u64> {
+fn start_of_last_lines(file: &File, kept: Range<u64>, mut lines: u64) -> io::Result<u64> {
     if lines == 0 {
-        return Ok(length);
+        return Ok(kept.end);
     }
     let mut block = [0; 16 << 10];
     // A newline at the very end closes the last line, and begins none.
-    let mut end = length.saturating_sub(1);
-    while end > 0 {
-        let start = end.saturating_sub(block.len() as u64);
+    let mut end = kept.end.saturating_sub(1);
+    while end > kept.start {
+        let start = end.saturating_sub(block.len() as u64).max(kept.start);
         let block = &mut block[..(end - start) as usize];
         file.read_exact_at(block, start)?;
-        for (at, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
-            lines -= 1;
-            if lines == 0 {
-                return Ok(start + at as u64 + 1);
-            }
+        if let Some(at) = lines_back(block, &mut lines) {
+            return Ok(start + at);
         }
         end = start;
     }
-    Ok(0)
+    Ok(kept.start)
 }
 
 #[cfg(test)]
@@ -152,7 +178,7 @@ mod tests {
         ] {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(text.as_bytes()).unwrap();
-            assert_eq!(start_of_last_lines(&file, text.len() as u64, lines).unwrap(), start, "{lines} lines");
+            assert_eq!(start_of_last_lines(&file, 0..text.len() as u64, lines).unwrap(), start, "{lines} lines");
         }
     }
 }

@@ -10,36 +10,44 @@ use std::path::Path;
 use hawser_api::pb::Output;
 use tokio::net::unix::pipe;
 
-use crate::local::entries;
-use crate::logs;
+use crate::logs::{self, OpenLog};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// How much of the end of stderr goes into the diagnostics of a failure. A Java stack trace needs this much.
 const TAIL_BYTES: u64 = 3072;
 /// A pipe holds no more, unless root has raised the limit.
 const LARGEST_PIPE_BYTES: u64 = 1 << 20;
+const ROTATE_AFTER_BYTES: usize = 256 << 10;
 
 pub(super) struct Capture {
     pipe: pipe::Receiver,
     log: File,
+    kept_bytes: u64,
 }
 
 impl Capture {
     /// Also gives the container's end of the pipe.
-    pub fn new(folder: &Path, output: Output) -> io::Result<(Self, OwnedFd)> {
+    pub fn new(folder: &Path, output: Output, kept_bytes: u64) -> io::Result<(Self, OwnedFd)> {
         let (path, (writer, pipe)) = (folder.join(logs::file_name(output)), pipe::pipe()?);
         let log = File::options().create(true).append(true).open(&path)?;
-        Ok((Self { pipe, log }, writer.into_blocking_fd()?))
+        Ok((Self { pipe, log, kept_bytes }, writer.into_blocking_fd()?))
     }
 
     /// Copies until every writer has closed the pipe. With the disk full it drops the output, and the container runs on.
     pub async fn copy(&self) {
-        let mut buffer = vec![0; BUFFER_BYTES];
+        let (mut buffer, mut unrotated) = (vec![0; BUFFER_BYTES], 0);
         while self.pipe.readable().await.is_ok() {
             match self.pipe.try_read(&mut buffer) {
                 Ok(0) => return,
-                Ok(read) => drop((&self.log).write_all(&buffer[..read])),
+                Ok(read) => {
+                    drop((&self.log).write_all(&buffer[..read]));
+                    unrotated += read;
+                }
                 Err(_) => {}
+            }
+            if unrotated >= ROTATE_AFTER_BYTES {
+                drop(logs::rotate(&self.log, self.kept_bytes));
+                unrotated = 0;
             }
             // A container that never stops writing must not keep its stop from being heard.
             tokio::task::coop::consume_budget().await;
@@ -57,14 +65,10 @@ impl Capture {
 /// The end of the container's stderr. Hadoop's commands send that to a file of their own, such as `AppMaster.stderr`,
 /// so it is the one of such a name that was written last.
 pub(super) fn last_errors(folder: &Path) -> Option<String> {
-    let written = entries(folder).ok()?.into_iter().filter_map(|path| {
-        let name = path.file_name()?.to_str().filter(|name| name.contains("stderr"))?.to_owned();
-        let log = logs::open(&path).ok()?;
-        let metadata = log.metadata().ok().filter(|it| it.len() > 0)?;
-        Some((metadata.modified().ok()?, name, metadata.len(), log))
-    });
-    let ((_, name, length, mut log), mut tail) = (written.max_by_key(|it| it.0)?, Vec::new());
-    log.seek(SeekFrom::Start(length.saturating_sub(TAIL_BYTES))).ok()?;
-    log.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
+    let written =
+        OpenLog::all(folder.into()).ok()?.filter(|(name, log)| name.contains("stderr") && !log.kept.is_empty());
+    let ((name, mut log), mut tail) = (written.max_by_key(|(_, log)| log.modified)?, Vec::new());
+    log.file.seek(SeekFrom::Start(log.kept.end.saturating_sub(TAIL_BYTES))).ok()?;
+    log.file.take(TAIL_BYTES).read_to_end(&mut tail).ok()?;
     Some(format!("{name} ends: {}", String::from_utf8_lossy(&tail).trim()))
 }

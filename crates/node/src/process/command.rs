@@ -15,32 +15,38 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::enclosure::{Enclosure, Outputs};
-use super::hadoop;
-use super::localize::localize;
+use super::localize::{link_tree, localize};
+use super::{hadoop, rights};
+use crate::fetch::{Fetched, fetch};
 
 pub(super) struct Prepared {
     pub launch: LaunchSpec,
     command: Command,
     /// As its user knows it.
     program: PathBuf,
-    _shared_files: Vec<File>,
+    _shared_files: Vec<Fetched>,
 }
 
 impl Prepared {
     pub fn new(work: &Path, supervision: &stored::Supervision) -> io::Result<Self> {
         let launch = LaunchSpec::from_wire(supervision.launch.clone()).map_err(io::Error::other)?;
         let mut arguments = launch.arguments.iter().map(|argument| OsStr::from_bytes(argument));
+        let account = rustix::process::geteuid();
+        let fetched = fetch(supervision, &launch, |worker| rights::as_agent(|| rights::spawn_as(account, worker)))?;
         let (command, program, _shared_files) = match &launch.program {
             Program::Hadoop(details) => {
-                let (command, shared_files) = hadoop::prepare(supervision, &launch, details)?;
+                let command = hadoop::prepare(supervision, &launch, details, &fetched)?;
                 let program = command.get_program().into();
-                (command, program, shared_files)
+                (command, program, fetched)
             }
             native => {
                 std::env::set_current_dir(work)?;
                 for file in &launch.files {
                     localize(file, work)
                         .map_err(|error| io::Error::other(format!("cannot fetch the file {:?}: {error}", file.name)))?;
+                }
+                for it in fetched {
+                    link_tree(&it.copy, &work.join(&it.name)).map_err(|error| it.blame(error))?;
                 }
                 let (program, name) = match native {
                     Program::Hawser => (OsStr::new("/proc/self/exe"), OsStr::from_bytes(&supervision.hawser_path)),

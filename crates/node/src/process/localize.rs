@@ -9,6 +9,7 @@ use hawser_model::{FileSource, LocalFile, UnixMs};
 
 const MODE: u32 = 0o700;
 
+/// A shared file gets only the folders above it: see [`link_tree`].
 pub(super) fn localize(file: &LocalFile, work: &Path) -> io::Result<()> {
     let target = work.join(&file.name);
     fs::create_dir_all(target.parent().unwrap_or(work))?;
@@ -21,7 +22,7 @@ pub(super) fn localize(file: &LocalFile, work: &Path) -> io::Result<()> {
         FileSource::Path { path, modified } => copy(Path::new(path), *modified, &target).map_err(|error| {
             io::Error::new(error.kind(), format!("{path}, which the node must be able to read: {error}"))
         }),
-        FileSource::Shared(_) => Err(io::Error::other("shared files are only for Hadoop's commands")),
+        FileSource::Shared(_) => Ok(()),
     }
 }
 
@@ -35,7 +36,7 @@ fn copy(source: &Path, modified: UnixMs, target: &Path) -> io::Result<()> {
 }
 
 /// Copies a file, or a folder with all that it holds or links to.
-pub(super) fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
+fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
     if target.starts_with(source) {
         return Err(io::Error::other("it holds the node's own data folder"));
     }
@@ -51,4 +52,13 @@ pub(super) fn copy_tree(source: &Path, target: &Path) -> io::Result<()> {
         fs::set_permissions(&copy, Permissions::from_mode(MODE))?;
     }
     Ok(())
+}
+
+/// Gives a file or folder of the cache a second name, which takes no room and outlasts the first.
+pub(super) fn link_tree(source: &Path, target: &Path) -> io::Result<()> {
+    if !source.symlink_metadata()?.is_dir() {
+        return fs::hard_link(source, target);
+    }
+    fs::create_dir(target)?;
+    fs::read_dir(source)?.try_for_each(|it| it.and_then(|it| link_tree(&it.path(), &target.join(it.file_name()))))
 }

@@ -125,6 +125,9 @@ impl Executor for Processes {
 
     async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn Process>> {
         let (shared, id) = (self.shared.clone(), permit.id);
+        if let Some(hadoop) = launch.hadoop() {
+            shared.site.services.introduce(&self.host, id.application(), &permit.user, &hadoop.service_data).await?;
+        }
         let process = self.running(id);
         self.host.blocking(move || shared.start(&permit, launch)).await.map(|()| process).inspect_err(|error| {
             self.shared.site.machine.gpus.give_back(id);
@@ -161,8 +164,10 @@ impl Executor for Processes {
     }
 
     async fn clear(&self, applications: Option<Vec<ApplicationId>>) -> io::Result<()> {
-        let local = self.shared.site.local.clone();
-        self.host.blocking(move || local.clear(applications.as_deref())).await
+        let (local, services) = (self.shared.site.local.clone(), self.shared.site.services.clone());
+        self.host
+            .blocking(move || services.clear(applications.as_deref()).and(local.clear(applications.as_deref())))
+            .await
     }
 }
 

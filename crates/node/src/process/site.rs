@@ -7,20 +7,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base64::Engine;
 use hawser_api::Convert;
 use hawser_api::stored::{self, Account};
 use hawser_api::token::Permit;
 use hawser_config::NodeConfig;
 use hawser_hadoop_wire::shuffle;
-use hawser_model::{ContainerId, HadoopLaunch, LaunchSpec, MasterSpec, NodeSpec, Resources, Visibility};
+use hawser_model::{ContainerId, HadoopLaunch, LaunchSpec, MasterSpec, NodeSpec, Resources};
 
 use super::folder::ContainerFolder;
 use super::{CONTAINERS, FOLDER_VARIABLE};
 use crate::health::Disks;
-use crate::image;
 use crate::local::{self, Home, Local};
 use crate::logs::LogFolder;
 use crate::machine::Machine;
+use crate::{Services, fetch, image};
 
 type Variables = BTreeMap<String, String>;
 
@@ -33,6 +34,7 @@ pub(crate) struct Site {
     pub disks: Arc<Disks>,
     pub local: Local,
     pub logs: LogFolder,
+    pub services: Services,
     pub hawser_path: PathBuf,
 }
 
@@ -57,7 +59,8 @@ impl Site {
     /// Gives the supervisor's end of the control pipe.
     pub(super) fn set_up(&self, permit: &Permit, mut launch: LaunchSpec) -> io::Result<File> {
         let (id, account) = (permit.id, self.machine.accounts.of(&permit.user)?);
-        let (disks, free_bytes) = self.choose_disks(id, launch.hadoop().is_some())?;
+        let has_shared_files = fetch::shared_files(&launch).next().is_some();
+        let (disks, free_bytes) = self.choose_disks(id, launch.hadoop().is_some() || has_shared_files)?;
         let work = match launch.hadoop() {
             Some(_) => Home::on(&disks[0], &permit.user, id.application())?.work(id),
             None => local::scratch(&disks[0], id),
@@ -76,7 +79,7 @@ impl Site {
         let hadoop = match launch.hadoop() {
             Some(details) => Some(stored::HadoopSite {
                 inherited_environment: inherited,
-                fixed_environment: fixed,
+                fixed_environment: fixed.into_iter().chain(self.service_variables()).collect(),
                 ..self.hadoop_site(permit, details, &disks, account.as_ref())?
             }),
             None => {
@@ -94,10 +97,12 @@ impl Site {
         let supervision = stored::Supervision {
             launch: launch.to_wire(),
             hawser_path: bytes(&self.hawser_path),
-            log_folder: bytes(&self.logs.create(id, account.as_ref())?),
+            log_folder: bytes(&self.logs.create(id, &permit.user, account.as_ref())?),
             stop_grace_ms: self.config.stop_grace.to_wire(),
             size: permit.size.to_wire(),
             hadoop,
+            fetch: has_shared_files.then(|| self.fetch_settings(permit, &disks[0], account.as_ref())).transpose()?,
+            log_bytes: self.config.storage.log_size.0.saturating_mul(1 << 20),
             account,
             limits: Some(limits),
             cgroup: self.machine.cgroups.as_ref().map(|it| it.of(id)),
@@ -114,11 +119,11 @@ impl Site {
         Ok(control)
     }
 
-    /// The usable disks, beginning with the one to work on, and what is free on that. One of Hadoop's applications
-    /// keeps to one, so that its files are fetched once.
-    fn choose_disks(&self, id: ContainerId, is_hadoop: bool) -> io::Result<(Vec<PathBuf>, u64)> {
+    /// The usable disks, beginning with the one to work on, and what is free on that. An application that shares
+    /// files keeps to one, so that they are fetched once.
+    fn choose_disks(&self, id: ContainerId, shares_files: bool) -> io::Result<(Vec<PathBuf>, u64)> {
         let mut disks = self.disks.usable();
-        let key = if is_hadoop { id.application().to_string() } else { id.to_string() };
+        let key = if shares_files { id.application().to_string() } else { id.to_string() };
         let turn = (crc32fast::hash(key.as_bytes()) as usize).checked_rem(disks.len());
         disks.rotate_left(turn.ok_or_else(|| io::Error::other("all its disks are full or have failed"))?);
         let free_bytes = disks[0].1;
@@ -142,8 +147,7 @@ impl Site {
             // Not the working folder itself, which its account could swap for a link.
             for disk in disks {
                 let home = Home::on(disk, &permit.user, permit.id.application())?;
-                let caches = [Visibility::Public, Visibility::Private].map(|it| (home.cache(it), false));
-                own.extend(caches.into_iter().chain([(home.application, true)]));
+                own.extend([(home.user_cache(), false), (home.application, true)]);
             }
         } else {
             own.push((work.to_owned(), true));
@@ -188,6 +192,23 @@ impl Site {
         own.into_iter().chain(config).map(|(name, value)| (name.to_owned(), value)).collect()
     }
 
+    fn service_variables(&self) -> impl Iterator<Item = (String, String)> {
+        let encode = |info| base64::engine::general_purpose::STANDARD.encode(info);
+        let all = self.services.info(self.node.host_and_port().1).into_iter();
+        all.map(move |(name, info)| (format!("NM_AUX_SERVICE_{name}"), encode(info)))
+    }
+
+    fn fetch_settings(
+        &self,
+        permit: &Permit,
+        disk: &Path,
+        account: Option<&Account>,
+    ) -> io::Result<stored::FetchSettings> {
+        let home = Home::on(disk, &permit.user, permit.id.application())?;
+        home.create_user_cache(account)?;
+        Ok(fetch::settings(&self.config, &home, &permit.user, permit.id.application()))
+    }
+
     fn hadoop_site(
         &self,
         permit: &Permit,
@@ -196,8 +217,7 @@ impl Site {
         account: Option<&Account>,
     ) -> io::Result<stored::HadoopSite> {
         let application = permit.id.application();
-        for (service, data) in &launch.service_data {
-            shuffle::check_service(service).map_err(refusal)?;
+        if let Some(data) = launch.service_data.get(shuffle::SERVICE) {
             let key = shuffle::key_in(data).map_err(refusal)?;
             self.local.allow_shuffle(application, &stored::ShuffleAccess { user: permit.user.to_wire(), key })?;
         }

@@ -85,5 +85,5 @@ pub async fn stop_all_containers(host: &Host, data: &Path) -> io::Result<()> {
     let stopped =
         |(_, folder)| Supervised { host: host.clone(), folder, growth: watch::channel(()).1 }.wait(stop.clone());
     futures_util::future::join_all(ContainerFolder::list(&containers)?.into_iter().map(stopped)).await;
-    Ok(())
+    crate::services::stop(data).await
 }

@@ -23,6 +23,7 @@ use super::orders::{Order, Orders};
 use super::retry::Retries;
 use super::scratch::Scratch;
 use super::{nodes_fault, not_started, rights};
+use crate::logs::rotate_all;
 
 /// Runs the container of `folder` to its end, and records how it ended.
 pub(super) fn supervise(folder: &ContainerFolder, control: OwnedFd) -> io::Result<()> {
@@ -56,8 +57,10 @@ async fn run(supervision: Supervision, work: PathBuf, control: OwnedFd) -> io::R
         orders: Orders::new(control).map_err(nodes_fault)?,
         guard: Guard::new(Bounds::at_start(&supervision), scratch),
         grace: Duration::from_millis(supervision.stop_grace_ms),
+        logs: logs.clone(),
+        log_bytes: supervision.log_bytes,
     };
-    let capture = |output| Capture::new(logs, output).map_err(nodes_fault);
+    let capture = |output| Capture::new(logs, output, supervision.log_bytes).map_err(nodes_fault);
     let ((stdout, to_stdout), (stderr, to_stderr)) = (capture(Output::Stdout)?, capture(Output::Stderr)?);
     // Files can take any time to fetch. If the container is stopped meanwhile, the thread ends with this process.
     let (done, prepared) = tokio::sync::oneshot::channel();
@@ -79,6 +82,7 @@ async fn run(supervision: Supervision, work: PathBuf, control: OwnedFd) -> io::R
         never = copying => never,
     };
     [stdout, stderr].into_iter().for_each(Capture::finish);
+    rotate_all(logs, supervisor.log_bytes);
 
     let exit = match end {
         End::Stopped(exit) | End::Killed(exit) => exit,
@@ -110,6 +114,8 @@ struct Supervisor {
     orders: Orders,
     guard: Guard,
     grace: Duration,
+    logs: PathBuf,
+    log_bytes: u64,
 }
 
 impl Supervisor {
@@ -177,7 +183,11 @@ impl Supervisor {
                 self.guard.read_soon();
                 running.into_iter().for_each(|(_, enclosure)| enclosure.resize(self.guard.bounds));
             }
-            (Order::MeasureScratch, _) => self.guard.scratch.is_wanted = true,
+            (Order::MeasureScratch, _) => {
+                // Hadoop's commands write their own logs.
+                rotate_all(&self.logs, self.log_bytes);
+                self.guard.scratch.is_wanted = true;
+            }
             (Order::Signal(_) | Order::Stop, _) => {}
         }
     }

@@ -162,3 +162,128 @@ async fn a_container_that_waits_for_its_files_can_be_stopped_and_never_runs() {
     assert_eq!(master.until(release, |mut reply| reply.completed.pop()).await.exit_code, -100);
     assert_eq!(lines(cluster.path("runs")).len(), 1);
 }
+
+/// Each entry has its name as it is given, which the library's own ways of naming one would refuse.
+fn archive(path: &Path, entries: &[(&str, Option<&Path>)]) {
+    let mut archive = tar::Builder::new(std::fs::File::create(path).unwrap());
+    for (name, link) in entries {
+        let (mut header, content) = (tar::Header::new_gnu(), if link.is_some() { "" } else { "content" });
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_size(content.len() as u64);
+        if let Some(link) = link {
+            header.set_entry_type(tar::EntryType::Symlink);
+            header.set_link_name(link).unwrap();
+        }
+        header.set_cksum();
+        archive.append(&header, content.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap();
+}
+
+#[tokio::test]
+async fn an_archive_cannot_write_outside_its_folder_and_keeps_its_harmless_links() {
+    let cluster = Cluster::with(1, 1, &[]).await;
+    let (mut master, scratch) = (cluster.hadoop_master("server-1").await, cluster.path("scratch"));
+    std::fs::create_dir(&scratch).unwrap();
+    let mut run = async |name: &str, entries: &[(&str, Option<&Path>)]| {
+        archive(&cluster.path(name), entries);
+        let launch = cluster.hadoop_launch("{ readlink a/lib.so; cat a/lib.so; } > $T/out");
+        let files = vec![file("a", &cluster.path(name), pb::file::Kind::Archive)];
+        master.run(pb::Launch { files, ..launch }).await
+    };
+    // From cluster/node-1/local/usercache/admin/filecache/SLOT/partial/NAME.
+    let (climbing, absolute) = (format!("{}scratch/x", "../".repeat(9)), format!("{}/x", scratch.display()));
+    for (name, entries) in [
+        ("climbing.tar", vec![(&*climbing, None)]),
+        ("absolute.tar", vec![(&*absolute, None)]),
+        ("linking.tar", vec![("link", Some(&*scratch)), ("link/x", None)]),
+    ] {
+        let (ended, entry) = (run(name, &entries).await, entries.last().unwrap().0);
+        assert!(ended.exit_code == -1000 && ended.diagnostics.contains(&format!("entry {entry:?}")), "{ended:?}");
+    }
+    assert_eq!(std::fs::read_dir(&scratch).unwrap().count(), 0);
+    assert_eq!(run("good.tar", &[("lib.so", Some("lib.so.1".as_ref())), ("lib.so.1", None)]).await.exit_code, 0);
+    assert_eq!(lines(cluster.path("out")), ["lib.so.1", "content"]);
+}
+
+#[tokio::test]
+async fn a_file_that_has_changed_since_it_was_named_is_refused() {
+    let cluster = Cluster::with(1, 1, &[]).await;
+    let changed = std::fs::File::create(cluster.path("a")).unwrap();
+    let files = vec![file("a", &cluster.path("a"), pb::file::Kind::Plain)];
+    changed.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let ended = cluster.hadoop_master("server-1").await.run(pb::Launch { files, ..Default::default() }).await;
+    assert!(ended.exit_code == -1000 && ended.diagnostics.contains("it has changed"), "{ended:?}");
+}
+
+/// As `yarn logs` asks, of the URL that a container's report gives. The status, and the body.
+async fn log_page(web_url: &str, container: pb::ContainerId, name: &str) -> (String, String) {
+    let (address, prefix) = web_url.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let container = hawser_model::ContainerId::from(container);
+    let request = format!("GET /{prefix}/ws/v1/node/containers/{container}/logs{name} HTTP/1.0\r\n\r\n");
+    let (mut socket, mut reply) = (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
+    socket.write_all(request.as_bytes()).await.unwrap();
+    patiently(socket.read_to_string(&mut reply)).await.unwrap();
+    (reply[9..12].into(), reply.split_once("\r\n\r\n").unwrap().1.into())
+}
+
+impl Cluster {
+    /// Runs a command that goes on after `script`. Gives its container, and the URL of its node.
+    async fn staying(&self, master: &mut Master, script: &str) -> (pb::ContainerId, String) {
+        let (granted, before) = (master.grant().await, lines(self.path("ready")).len());
+        granted.start(self.hadoop_launch(&format!("{script}; echo >> $T/ready; sleep 600"))).await.unwrap();
+        self.until_lines("ready", before + 1).await;
+        let (id, mut client) = (granted.container.id, self.hadoop_client().await);
+        let reply = client.call::<pb::Containers>("getContainerReport", &pb::OfContainer { id }).await;
+        (id, reply.unwrap().reports.remove(0).web_url)
+    }
+}
+
+#[tokio::test]
+async fn a_log_that_is_swapped_for_a_link_is_neither_served_nor_collected_nor_rotated() {
+    let cluster = Cluster::collecting(1, &["log-size=1M"]).await;
+    let marker = "marker\n".repeat(500_000);
+    std::fs::write(cluster.path("marker"), &marker).unwrap();
+    let mut master = cluster.hadoop_master("server-1").await;
+    let swap = "cd <LOG_DIR>; ln -sf $T/marker stdout; ln $T/marker hard; mkfifo pipe; seq 1000000 > syslog";
+    let (id, url) = cluster.staying(&mut master, swap).await;
+
+    let container = hawser_model::ContainerId::from(id).to_string();
+    let ran = cluster.hawser(&["logs", &container]).await;
+    assert_eq!(ran.stdout, "");
+    ran.fails(4, "the stdout of");
+    // From cluster/node-1/logs/APPLICATION/CONTAINER.
+    let climbing = ["../", "%2e%2e%2f"].map(|up| format!("/{}marker", up.repeat(5)));
+    for name in ["/stdout", "/hard", "/pipe", &climbing[0], &climbing[1]] {
+        let (status, body) = log_page(&url, id, name).await;
+        assert!(status.starts_with('4') && !body.contains("marker\n"), "{name}: {status}");
+    }
+    // Its own log is served, and only to the holder of its own application's ticket.
+    assert!(log_page(&url, id, "").await.1.contains(r#""fileName":"syslog""#));
+    assert!(log_page(&url, id, "/syslog?size=-8").await.1.contains("LogContents:\n1000000\n"));
+    let (_, others_url) = cluster.staying(&mut cluster.hadoop_master("server-1").await, "true").await;
+    assert_eq!(log_page(&others_url, id, "/syslog").await.0, "403");
+
+    cluster.client.kill(master.id.into()).await.unwrap();
+    until(async || cluster.collected().contains("\n1000000\n")).await;
+    assert!(!cluster.collected().contains("marker\n") && !cluster.collected().contains("\n1000\n"));
+    assert!(std::fs::read_to_string(cluster.path("marker")).unwrap() == marker);
+}
+
+#[tokio::test]
+async fn a_log_that_a_command_holds_open_is_rotated_while_it_writes() {
+    let cluster = Cluster::with(1, 1, &["log-size=1M"]).await;
+    let script = "for turn in $(seq 200); do head -c 2M /dev/zero | tr '\\0' a; test $(head -c1 $1 | tr '\\0' b) = b && exit; sleep 0.05; done; exit 1";
+    std::fs::write(cluster.path("script"), script).unwrap();
+    let launch = cluster.hadoop_launch("sh $T/script <LOG_DIR>/syslog > <LOG_DIR>/syslog");
+    assert_eq!(cluster.hadoop_master("server-1").await.run(launch).await.exit_code, 0);
+}
+
+#[tokio::test]
+async fn a_service_that_the_node_lacks_is_refused_by_name() {
+    let cluster = Cluster::with(1, 1, &[]).await;
+    let service_data = vec![pb::NamedBytes { name: "spark_shuffle".into(), bytes: Vec::new() }];
+    let granted = cluster.hadoop_master("server-1").await.grant().await;
+    let reply = granted.start(pb::Launch { service_data, ..Default::default() }).await.unwrap();
+    assert!(reply.failures[0].thrown.message.contains("no service \"spark_shuffle\" on this node"));
+}

@@ -1,8 +1,6 @@
 //! Sets up a container as YARN does. This runs in the container's supervisor, with its account's rights.
 
-pub(super) mod cache;
 mod script;
-mod unpack;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -12,23 +10,23 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use base64::Engine;
 use hawser_api::{Convert, stored};
-use hawser_hadoop_wire::{Credentials, pb, shuffle};
-use hawser_model::{ContainerId, FileSource, HadoopLaunch, LaunchSpec, User, Visibility};
+use hawser_hadoop_wire::{Credentials, pb};
+use hawser_model::{ContainerId, HadoopLaunch, LaunchSpec, User};
 
+use crate::fetch::Fetched;
 use crate::local::{Home, entries};
 
 const TOKENS: &str = "container_tokens";
 const SCRIPT: &str = "launch_container.sh";
 
-/// Makes the working folder. The files that are given keep the cache from removing what the container uses, for as
-/// long as they are open.
+/// Makes the working folder.
 pub(super) fn prepare(
     supervision: &stored::Supervision,
     launch: &LaunchSpec,
     hadoop: &HadoopLaunch,
-) -> io::Result<(Command, Vec<File>)> {
+    fetched: &[Fetched],
+) -> io::Result<Command> {
     let site = supervision.hadoop.clone().unwrap_or_default();
     let id = ContainerId::from_wire(site.id).map_err(io::Error::other)?;
     let user: User = site.user.parse().map_err(io::Error::other)?;
@@ -46,7 +44,6 @@ pub(super) fn prepare(
 
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let logs = text(Path::new(OsStr::from_bytes(&supervision.log_folder)));
-    let shuffle_info = base64::engine::general_purpose::STANDARD.encode(shuffle::service_info(site.port as u16));
     let own = [
         ("NM_HOST", site.host),
         ("NM_PORT", site.port.to_string()),
@@ -59,7 +56,6 @@ pub(super) fn prepare(
         ("HOME", "/home/".into()),
         ("PWD", text(&work)),
         ("HADOOP_TOKEN_FILE_LOCATION", text(&work.join(TOKENS))),
-        (&format!("NM_AUX_SERVICE_{}", shuffle::SERVICE), shuffle_info),
     ];
     let mut fixed = site.fixed_environment;
     fixed.extend(own.map(|(name, value)| (name.to_owned(), value)));
@@ -68,25 +64,13 @@ pub(super) fn prepare(
     asked.retain(|name, _| !fixed.contains_key(name));
     write_new(&work.join(SCRIPT), script::render(&asked, &launch.arguments, &logs).as_bytes())?;
 
-    let mut in_use = Vec::new();
-    for file in &launch.files {
-        let FileSource::Shared(shared) = &file.source else { continue };
-        // One account must not write what another runs.
-        let is_kept_apart = shared.visibility == Visibility::Public && supervision.account.is_some();
-        let visibility = if is_kept_apart { Visibility::Private } else { shared.visibility };
-        let linked = cache::fetch(&home.cache(visibility), shared).and_then(|(path, hold)| {
-            in_use.push(hold);
-            link_to(&path, &work, &file.name)
-        });
-        linked
-            .map_err(|error| io::Error::other(format!("cannot fetch {:?} from {}: {error}", file.name, shared.url)))?;
-    }
+    fetched.iter().try_for_each(|it| link_to(&it.copy, &work, &it.name).map_err(|error| it.blame(error)))?;
 
     let mut command = Command::new("/bin/bash");
     command.arg(work.join(SCRIPT)).current_dir(&work).env_clear();
     // As in YARN: without it, glibc gives each thread of a JVM an arena of its own.
     command.env("MALLOC_ARENA_MAX", "4").envs(site.inherited_environment).envs(fixed);
-    Ok((command, in_use))
+    Ok(command)
 }
 
 fn write_new(path: &Path, content: &[u8]) -> io::Result<()> {

@@ -18,11 +18,12 @@ fn sh(folder: &Path, script: &str) -> String {
 }
 
 /// An image layout with the tag `v1`: BusyBox, and a second layer that removes and replaces some files.
-fn make_layout(folder: &Path) {
+pub fn make_layout(folder: &Path) {
     sh(
         folder,
         "mkdir -p blobs/sha256 1/bin 1/tmp 1/old 2/old; chmod 1777 1/tmp; cp /bin/busybox 1/bin
         for name in $(busybox --list); do [ -e 1/bin/$name ] || ln -s busybox 1/bin/$name; done
+        printf '#!/bin/sh\\nexec sh \"$@\"' > 1/bin/bash; chmod +x 1/bin/bash
         echo first | tee 1/kept 1/removed 1/replaced > 1/old/a
         echo second | tee 2/replaced > 2/old/b; touch 2/.wh.removed 2/old/.wh..wh..opq",
     );
@@ -48,7 +49,7 @@ const LOOK: &str = "cat /kept /replaced /old/*; ls /removed /usr 2>&1 | grep -c 
 const SEEN: &str = "first\nsecond\nsecond\n2\nimage 1\nnobody\n";
 
 /// Its containers run as `nobody`, and may mount `$T`.
-async fn cluster_for(settings: &[&str]) -> Cluster {
+pub async fn cluster_for(settings: &[&str]) -> Cluster {
     let (cluster, []) = Cluster::of_users(&[&["run-as=nobody"], settings].concat(), []).await;
     cluster
         .dev

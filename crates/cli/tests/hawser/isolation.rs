@@ -95,7 +95,7 @@ pub async fn master_of(client: &Client) -> Master {
     Master::register(&client.connection.with_token(&token), MasterEndpoint::default()).await.unwrap().0
 }
 
-fn cgroups_named(part: &str) -> Vec<PathBuf> {
+pub fn cgroups_named(part: &str) -> Vec<PathBuf> {
     let all = WalkDir::new("/sys/fs/cgroup").into_iter().filter_entry(|it| it.file_type().is_dir()).flatten();
     all.filter(|it| it.file_name().to_string_lossy().contains(part)).map(|it| it.into_path()).collect()
 }
@@ -129,6 +129,11 @@ pub async fn bad_neighbours_harm_only_themselves(cluster: &Cluster, launch: impl
     let filler = "mkdir deep; for part in 1 2 3 4; do dd if=/dev/zero of=deep/$part bs=1M count=30; done; sleep 300";
     let exit = run(&mut master, Resources::new(1024, 1), &launch(filler)).await;
     ended(&exit, 137, &format!("of scratch space; its limit is {}", Mebibytes(50)));
+
+    // Each process is gone before it can be found. It gives up in the end, should it not be stopped.
+    let hopper = "trap '' TERM; export HOP='[ $0 -gt 20000 ] && exec touch $T/escaped; setsid sh -c \"$HOP\" $(($0 + 1)) &'; sh -c \"$HOP\" 0; sleep 0.2";
+    ended(&run(&mut master, small(), &launch(hopper)).await, 0, "");
+    assert!(!has_cgroups || !cluster.path("escaped").exists());
 
     let daemon =
         "(setsid sh -c 'trap \"\" TERM; echo > $T/daemon; sleep 300' &); until [ -e $T/daemon ]; do sleep 0.1; done";
@@ -208,6 +213,18 @@ async fn cgroups_have_weights_and_quotas_and_go_with_a_supervisor_that_is_killed
     signal(&lines(cluster.path("supervisor"))[0], Signal::KILL);
     assert_eq!(completions(&mut master, 1).await[0].exit.code, ExitCode::ABORTED);
     assert!(!is_alive(&pid) && cgroups_named(&id).is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn the_built_in_master_outlives_sending_a_file_to_many_tasks_in_its_cgroup() {
+    let cluster = Cluster::with(1, 1, &["executor=cgroups", "memory=100G", "vcores=300"]).await;
+    fs::write(cluster.path("file"), vec![1; 500_000]).unwrap();
+    let report = cluster
+        .hawser(&["run", "--json", "--count", "250", "--memory", "64", "--file", "$T/file", "true"])
+        .await
+        .json();
+    assert_eq!((&report["final_status"], &report["attempts"]), (&"SUCCEEDED".into(), &1.into()));
 }
 
 #[tokio::test]
@@ -306,12 +323,9 @@ async fn no_two_containers_share_a_gpu_even_across_a_restart() {
     master.release(first.0);
     let third = take(&mut master, 1, 4).await;
 
-    // Only root can hide the others.
-    let views = if rustix::process::geteuid().is_root() {
-        ["0/a", "/", "0,1/bc", "0/a"]
-    } else {
-        ["0/abc", "/abc", "1,2/abc", "0/abc"]
-    };
+    let can_mount =
+        rustix::thread::capabilities(None).unwrap().effective.contains(rustix::thread::CapabilitySet::SYS_ADMIN);
+    let views = if can_mount { ["0/a", "/", "0,1/bc", "0/a"] } else { ["0/abc", "/abc", "1,2/abc", "0/abc"] };
     let own = [&all[..1], &[], &all[1..], &all[..1]].map(|it| it.join(","));
     assert_eq!([first.1, none.1, second.1, third.1], [0, 1, 2, 3].map(|it| format!("{} {}", views[it], own[it])));
 }

@@ -3,6 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use hawser_model::{ExitCode, NodeState};
+
+use crate::isolation::{small, start};
 use crate::support::*;
 
 impl Cluster {
@@ -61,6 +64,25 @@ async fn a_log_keeps_its_end_and_says_what_is_gone_on_the_node_and_in_the_store(
         cluster.until_collected().await;
         cluster.kill(&node).await;
     }
+}
+
+#[tokio::test]
+async fn a_flood_of_output_is_held_to_the_cap_and_costs_neither_its_node_nor_its_neighbour() {
+    let cluster = Cluster::with(1, 1, &["log-size=10M", "scratch-limit=50M"]).await;
+    let (_, mut master) = cluster.master().await;
+    let quiet = cluster.shell("echo first; until test -e $T/kept; do sleep 0.05; done; echo last");
+    let quiet = start(&mut master, small(), &quiet).await.id;
+    // It looks at its own logs as it goes, so that cutting them only at the end would not do.
+    let flood = "for turn in $(seq 10); do yes | head -c 20M; du -sk $T/cluster/node-1/logs >> $T/sizes; done; mv $T/sizes $T/kept";
+    start(&mut master, small(), &cluster.shell(flood)).await;
+    let ended = completions(&mut master, 2).await;
+    assert!(ended.iter().all(|it| it.exit.code == ExitCode::SUCCESS), "{ended:?}");
+
+    let kibibytes = |line: &String| line.split('\t').next().unwrap().parse::<u64>().unwrap();
+    let kept = Vec::from_iter(lines(cluster.path("kept")).iter().map(kibibytes));
+    assert!(kept.len() == 10 && kept.iter().all(|it| (10 << 10..20 << 10).contains(it)), "{kept:?}");
+    assert_eq!(cluster.hawser(&["logs", &quiet.to_string()]).await.ok(), "first\nlast\n");
+    assert_eq!(cluster.first_node().await.state, NodeState::Running);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod access;
 mod allocate;
 mod chaos;
+mod delegation;
 mod errors;
 mod failover;
 mod files;

@@ -25,7 +25,7 @@ const FIXED: [(&str, &str); 7] = [
 const LAYOUT_PREFIX: &str = "oci:";
 
 /// The variables that make a launch run in `image`. Each mount is `SOURCE:TARGET`, perhaps with `:ro` or `:rw`.
-pub fn image_variables(image: &str, mounts: &[String]) -> impl Iterator<Item = (String, String)> {
+pub fn image_variables(image: &str, mounts: &[String]) -> impl Iterator<Item = (String, String)> + use<> {
     let all = [(TYPE, "docker".into()), (IMAGE, image.into()), (MOUNTS, mounts.join(","))];
     all.into_iter()
         .filter(|(name, value)| *name != MOUNTS || !value.is_empty())

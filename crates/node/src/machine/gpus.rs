@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 
 use hawser_model::ContainerId;
 use parking_lot::Mutex;
+use rustix::thread::CapabilitySet;
 
 use crate::local::entries;
 
 pub(crate) struct Gpus {
     devices: Vec<String>,
     holders: Mutex<BTreeMap<String, ContainerId>>,
+    can_hide: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -32,6 +34,8 @@ impl Gpus {
         Ok(Self {
             devices: devices.iter().map(|it| it.to_string_lossy().into_owned()).collect(),
             holders: Mutex::default(),
+            // It takes the right to mount, which even root lacks inside most containers.
+            can_hide: rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SYS_ADMIN),
         })
     }
 
@@ -47,7 +51,7 @@ impl Gpus {
         }
     }
 
-    pub fn take(&self, id: ContainerId, count: u64, can_hide: bool) -> io::Result<Share> {
+    pub fn take(&self, id: ContainerId, count: u64) -> io::Result<Share> {
         if self.devices.is_empty() {
             return Ok(Share::default());
         }
@@ -58,9 +62,9 @@ impl Gpus {
             return Err(io::Error::other(format!("it needs {count} GPUs, and only {} are free", own.len())));
         }
         holders.extend(own.iter().map(|device| (device.clone(), id)));
-        let hidden = self.devices.iter().filter(|device| can_hide && !own.contains(device)).cloned().collect();
+        let hidden = self.devices.iter().filter(|device| self.can_hide && !own.contains(device)).cloned().collect();
         // CUDA numbers the devices that it can open.
-        let numbers = if can_hide { Vec::from_iter(0..own.len()) } else { positions };
+        let numbers = if self.can_hide { Vec::from_iter(0..own.len()) } else { positions };
         Ok(Share { own, hidden, visible: Some(Vec::from_iter(numbers.iter().map(usize::to_string)).join(",")) })
     }
 

@@ -8,6 +8,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
+use super::enclosure::Enclosure;
 use super::tree;
 
 /// A process may fork between the scan and the signal, so SIGKILL goes round until none is left.
@@ -55,12 +56,15 @@ impl Family {
     }
 
     /// Without a grace, the first signal is SIGKILL.
-    pub async fn end(&mut self, grace: Option<Duration>) {
+    pub async fn end(&mut self, grace: Option<Duration>, enclosure: &mut dyn Enclosure) {
         let mut next = grace.map_or((Signal::KILL, KILL_EVERY), |grace| (Signal::TERM, grace));
         while self.reap() {
-            // No fork escapes a signal to a whole group. Until its leader is reaped, the id can be no other's.
-            if next.0 == Signal::KILL && self.status.is_none() {
-                let _ = process::kill_process_group(self.first, Signal::KILL);
+            if next.0 == Signal::KILL {
+                enclosure.forbid_forks();
+                // No fork escapes a signal to a whole group. Until its leader is reaped, the id can be no other's.
+                if self.status.is_none() {
+                    let _ = process::kill_process_group(self.first, Signal::KILL);
+                }
             }
             tree::signal_descendants(next.0);
             drop(timeout(next.1, self.all_end()).await);

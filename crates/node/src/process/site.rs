@@ -13,7 +13,7 @@ use hawser_api::stored::{self, Account};
 use hawser_api::token::Permit;
 use hawser_config::NodeConfig;
 use hawser_hadoop_wire::shuffle;
-use hawser_model::{ContainerId, HadoopLaunch, LaunchSpec, MasterSpec, NodeSpec, Resources};
+use hawser_model::{ContainerId, HadoopLaunch, LaunchSpec, MasterSpec, NodeSpec, Program, Resources};
 
 use super::folder::ContainerFolder;
 use super::{CONTAINERS, FOLDER_VARIABLE};
@@ -22,6 +22,9 @@ use crate::local::{self, Home, Local};
 use crate::logs::LogFolder;
 use crate::machine::Machine;
 use crate::{Services, fetch, image};
+
+/// The built-in master asks for little, and needs more for a moment when it sends files to many tasks at once.
+const OWN_PROGRAM_STEP_MB: u64 = 1024;
 
 type Variables = BTreeMap<String, String>;
 
@@ -66,8 +69,7 @@ impl Site {
             None => local::scratch(&disks[0], id),
         };
         let image = self.image(permit, &launch, &disks, &work)?;
-        let can_hide = rustix::process::geteuid().is_root();
-        let gpus = self.machine.gpus.take(id, permit.size.amount_of(Resources::GPU), can_hide)?;
+        let gpus = self.machine.gpus.take(id, permit.size.amount_of(Resources::GPU))?;
 
         let mut fixed = self.own_variables(id, &work, launch.hadoop().is_none());
         if let Some(visible) = gpus.visible {
@@ -89,7 +91,11 @@ impl Site {
         };
         let settings = &self.config.isolation;
         let limits = stored::Limits {
-            memory_step_mb: if hadoop.is_some() { settings.hadoop_memory_step.0 } else { 1 },
+            memory_step_mb: match launch.program {
+                Program::Named => 1,
+                Program::Hawser => OWN_PROGRAM_STEP_MB,
+                Program::Hadoop(_) => settings.hadoop_memory_step.0,
+            },
             processes: settings.process_limit,
             scratch_bytes: settings.scratch_limit.map_or(free_bytes / 2, |it| it.0.saturating_mul(1 << 20)),
             cpu_us_per_vcore: self.machine.cpu_us_per_vcore,

@@ -159,7 +159,7 @@ impl Supervisor {
         };
         let interventions = enclosure.interventions();
         let end = end.or_else(|| self.guard.judge(&interventions).map(End::Killed));
-        family.end((!matches!(end, Some(End::Killed(_)))).then_some(self.grace)).await;
+        family.end((!matches!(end, Some(End::Killed(_)))).then_some(self.grace), enclosure).await;
         let limit = self.guard.bounds.limits.processes;
         let remark = || format!("it had reached its limit of {limit} processes and threads");
         end.unwrap_or_else(|| End::Exited(family.status, interventions.has_refused_a_process.then(remark)))

@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 
-fn file(name: &str, path: &Path, kind: pb::file::Kind) -> pb::launch::NamedFile {
+pub(super) fn file(name: &str, path: &Path, kind: pb::file::Kind) -> pb::launch::NamedFile {
     let modified = path.metadata().unwrap().modified().unwrap().duration_since(std::time::UNIX_EPOCH).unwrap();
     let file = pb::File {
         url: Some(pb::Url { scheme: Some("file".into()), path: path.to_str().unwrap().into(), ..Default::default() }),
@@ -81,10 +81,10 @@ async fn a_token_that_is_enlarged_or_another_applications_starts_nothing() {
     assert!(!cluster.path("ran").exists());
 }
 
-const KEY: &[u8] = b"the job's key";
+pub(super) const KEY: &[u8] = b"the job's key";
 
 /// The status line, and the body.
-async fn fetch(address: &str, job: pb::ApplicationId, key: &[u8], query: &str) -> (String, Vec<u8>) {
+pub(super) async fn fetch(address: &str, job: pb::ApplicationId, key: &[u8], query: &str) -> (String, Vec<u8>) {
     let target = format!("/mapOutput?job=job_{}_{:04}&{query}", job.cluster_timestamp, job.number);
     let signature = shuffle::signature(key, &format!("{}{target}", address.rsplit_once(':').unwrap().1));
     let request = format!("GET {target} HTTP/1.1\r\nname: mapreduce\r\nversion: 1.0.0\r\nUrlHash: {signature}\r\n\r\n");

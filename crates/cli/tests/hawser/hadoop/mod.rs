@@ -1,6 +1,7 @@
 //! Hadoop's protocols, through our own client. `compat/run` does the like through Hadoop's.
 
 mod admin;
+mod confinement;
 mod doors;
 mod launching;
 mod masters;

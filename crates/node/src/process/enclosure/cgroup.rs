@@ -165,6 +165,10 @@ impl Enclosure for Cgroup {
         self.alarm.take()
     }
 
+    fn forbid_forks(&self) {
+        drop(as_agent(|| set(self.folder("pids"), "pids.max", 0)));
+    }
+
     fn clean_up(&mut self) {
         as_agent(|| self.folders().for_each(remove_cgroup));
     }

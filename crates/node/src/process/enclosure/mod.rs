@@ -80,6 +80,9 @@ pub(super) trait Enclosure: Send {
         None
     }
 
+    /// For a container that is being killed, whose processes could otherwise fork faster than they are found.
+    fn forbid_forks(&self) {}
+
     /// After each run, when no process is left, and after a spawn that failed.
     fn clean_up(&mut self) {}
 }
@@ -107,6 +110,7 @@ pub(super) fn abandon(supervision: &Supervision) -> Interventions {
     let Some(place) = supervision.cgroup.clone() else { return Interventions::default() };
     let mut cgroup = cgroup::Cgroup::new(place, Bounds::at_start(supervision));
     let interventions = cgroup.interventions();
+    cgroup.forbid_forks();
     cgroup.kill_all();
     supervision.image.iter().for_each(oci::delete);
     cgroup.clean_up();

@@ -135,6 +135,10 @@ impl Enclosure for Oci {
         self.cgroup.take_alarm()
     }
 
+    fn forbid_forks(&self) {
+        self.cgroup.forbid_forks();
+    }
+
     fn clean_up(&mut self) {
         as_agent(|| delete(&self.image));
         self.cgroup.clean_up();

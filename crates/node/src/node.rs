@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hawser_client::Connection;
 use hawser_config::NodeConfig;
@@ -20,6 +21,9 @@ use crate::process::{Processes, Site};
 use crate::services::{Jvm, Services};
 use crate::shuffle::Shuffle;
 use crate::{Agent, Desk, Error, FileJournal, http, image};
+
+/// A start takes milliseconds, unless a disk hangs or an auxiliary service does not answer.
+const RETIRE_WAIT: Duration = Duration::from_secs(5);
 
 /// Dropping it stops the agent, and none of its containers.
 pub struct Node {
@@ -92,6 +96,11 @@ impl Node {
         tasks.extend(collector.map(|it| host.spawn(it.run())));
         tasks.extend(jvm.map(|it| host.spawn(it.keep_running())));
         Ok(Self { agent, _tasks: tasks, _lock: lock })
+    }
+
+    /// Finishes the starts that are under way, so that dropping it costs no container.
+    pub async fn retire(self) {
+        drop(tokio::time::timeout(RETIRE_WAIT, self.agent.desk().retire()).await);
     }
 
     /// Waits until the node can go on no longer, and gives the cause.

@@ -114,11 +114,13 @@ impl Start {
         let ending = block_on(async {
             let ending = self.ending()?;
             let mut node = Node::start(Host::system(), config, hawser_hadoop::on_node).await?;
-            tokio::select! {
+            let ending = tokio::select! {
                 biased;
-                error = node.failure() => Err(error.into()),
-                ending = ending => Ok(ending),
-            }
+                error = node.failure() => return Err(error.into()),
+                ending = ending => ending,
+            };
+            node.retire().await;
+            Ok(ending)
         })?;
         if ending == Ending::StdinClosed {
             // The first runtime has ended, so no start is still under way.

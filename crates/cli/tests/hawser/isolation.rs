@@ -193,6 +193,28 @@ async fn a_cgroup_is_held_to_its_memory_without_an_agent_and_its_use_is_reported
 }
 
 #[tokio::test]
+async fn an_applications_use_is_summed_through_a_failover_and_a_wasteful_one_is_told() {
+    let cluster = Cluster::with(3, 1, &[]).await;
+    for (memory_mb, is_wasteful) in [(100, false), (2000, true)] {
+        let (id, mut master) = cluster.master().await;
+        let (size, launch) = (Resources::new(memory_mb, 1), shell("dd if=/dev/zero of=/dev/null bs=50M count=1"));
+        let first = run(&mut master, size.clone(), &launch).await.peak.unwrap();
+        cluster.fail_over().await;
+        let second = run(&mut master, size, &launch).await.peak.unwrap();
+        master.finish(FinalStatus::Succeeded, "").await.unwrap();
+
+        let sum = cluster.client.report(id).await.unwrap().consumed;
+        assert!((50..70).contains(&first.peak_memory_mb), "{first:?}");
+        assert_eq!(
+            (sum.peak_memory_mb, sum.asked_memory_mb, sum.cpu_ms),
+            (first.peak_memory_mb + second.peak_memory_mb, 2 * memory_mb, first.cpu_ms + second.cpu_ms)
+        );
+        let status = cluster.hawser(&["app", "status", &id.to_string()]).await.ok();
+        assert_eq!(status.contains("it asked for far more memory than it used"), is_wasteful, "{status}");
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs root"]
 async fn cgroups_have_weights_and_quotas_and_go_with_a_supervisor_that_is_killed() {
     // Each vcore is a fortieth of a core.

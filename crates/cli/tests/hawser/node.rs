@@ -85,6 +85,29 @@ async fn a_restarted_agent_adopts_its_containers_and_starts_none_twice() {
 }
 
 #[tokio::test]
+async fn an_agent_that_is_asked_to_stop_in_the_middle_of_starts_loses_none_of_them() {
+    let cluster = Cluster::with(1, 1, &["memory=100G", "vcores=100"]).await;
+    let ((_, mut master), launch) = (cluster.master().await, cluster.shell("echo >> $T/runs"));
+    for round in 0..10 {
+        let (containers, agent) = (grants(&mut master, 20).await, cluster.dev.pid("node-1").await.unwrap().unwrap());
+        master.launcher().start(&containers[0], &launch).await.unwrap();
+        // In a steady stream, so that the signal is likely to come while one is being recorded.
+        for (position, container) in containers.iter().enumerate().skip(1) {
+            tokio::spawn(master.launcher().start(container, &launch));
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            if position == 5 + round {
+                signal(&agent.to_string(), Signal::TERM);
+            }
+        }
+        until(async || cluster.dev.pid("node-1").await.unwrap().is_none()).await;
+        cluster.dev.start("node-1").await.unwrap();
+        let ended = completions(&mut master, 20).await;
+        assert!(ended.iter().all(|it| it.exit.code == ExitCode::SUCCESS), "{ended:?}");
+        assert_eq!(lines(cluster.path("runs")).len(), 20 * (round + 1));
+    }
+}
+
+#[tokio::test]
 async fn a_lost_node_stops_its_stale_containers_before_it_is_let_back_in() {
     let cluster = Cluster::with(1, 1, &["node-expiry=2s"]).await;
     let (_, mut master) = cluster.master().await;

@@ -19,7 +19,7 @@ pub struct Desk {
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     /// The same call may succeed in a moment.
-    #[error("the node has not finished joining the cluster")]
+    #[error("the node is joining the cluster, or restarting")]
     NotYet,
     #[error("this is not a token for this node")]
     NotForThisNode,
@@ -70,6 +70,14 @@ impl Desk {
     /// The node is given no containers until this is `None` again.
     pub fn set_problem(&self, problem: Option<String>) {
         drop(self.inputs.send(Input::Problem(problem.map(|text| keep_end(&text, TEXT_BYTES)))));
+    }
+
+    /// Returns once every container that was accepted has begun, and accepts no more. One that the agent has recorded
+    /// and not spawned when it stops can never start.
+    pub async fn retire(&self) {
+        let (reply, retired) = oneshot::channel();
+        drop(self.inputs.send(Input::Retire(reply)));
+        drop(retired.await);
     }
 
     async fn ask<T>(&self, input: impl FnOnce(oneshot::Sender<Result<T, Refusal>>) -> Input) -> Result<T, Refusal> {

@@ -59,6 +59,10 @@ pub(super) struct Keeper {
     is_leaving: bool,
     /// A stream on which to say hello once they are gone.
     waiting_stream: Option<(mpsc::UnboundedSender<pb::Report>, oneshot::Sender<()>)>,
+    /// The agent is about to stop, so starts are left for the next one.
+    is_retiring: bool,
+    /// Answered once no container is being started.
+    retirements: Vec<oneshot::Sender<()>>,
     /// For the end of the round.
     accepted: Vec<(Permit, LaunchSpec)>,
     replies: Vec<(oneshot::Sender<Verdict>, Verdict)>,
@@ -91,6 +95,8 @@ impl Keeper {
             reporter,
             is_leaving: false,
             waiting_stream,
+            is_retiring: false,
+            retirements: Vec::new(),
             accepted,
             replies,
         };
@@ -149,6 +155,9 @@ impl Keeper {
         std::mem::take(&mut self.accepted).into_iter().for_each(|(permit, launch)| self.spawn(permit, launch));
         self.replies.drain(..).for_each(|(reply, result)| drop(reply.send(result)));
         self.reporter.iter_mut().for_each(Reporter::flush);
+        if self.is_retiring && !self.held.values().any(|held| matches!(held, Held::Starting(_))) {
+            self.retirements.drain(..).for_each(|reply| _ = reply.send(()));
+        }
         Ok(())
     }
 
@@ -164,6 +173,10 @@ impl Keeper {
                 if std::mem::replace(&mut self.spec.problem, problem) != self.spec.problem {
                     self.reporter.iter_mut().for_each(|it| it.describe(&self.spec));
                 }
+            }
+            Input::Retire(reply) => {
+                self.is_retiring = true;
+                self.retirements.push(reply);
             }
             Input::Started(id) => {
                 if let Some(Held::Starting(watch)) = self.held.remove(&id) {
@@ -343,7 +356,7 @@ impl Keeper {
 
     /// A repeated start succeeds, and does nothing: its first reply may have been lost.
     fn accept(&mut self, permit: Permit, launch: LaunchSpec) -> Verdict {
-        if self.is_leaving || permit.incarnation > self.ledger.incarnation() {
+        if self.is_leaving || self.is_retiring || permit.incarnation > self.ledger.incarnation() {
             return Err(Refusal::NotYet);
         }
         if permit.incarnation < self.ledger.incarnation() {

@@ -38,6 +38,7 @@ enum Input {
     Steer(ContainerId, Steering, oneshot::Sender<Result<Standing, Refusal>>),
     Cleared(Vec<ApplicationId>),
     Problem(Option<String>),
+    Retire(oneshot::Sender<()>),
     Started(ContainerId),
     Ended(ContainerId, Exit),
     /// A new stream to the leader: say hello on it. The keeper drops the second half when it wants another.

@@ -85,6 +85,10 @@ impl Log {
         Ok(Self { store, held: Arc::new(Mutex::new(held)) })
     }
 
+    pub(crate) fn last(&self) -> Option<LogId> {
+        self.held.lock().last()
+    }
+
     pub(crate) fn has_vote(&self) -> bool {
         self.held.lock().vote.is_some()
     }

@@ -16,7 +16,7 @@ use crate::compaction::Growth;
 use crate::history::{self, History};
 use crate::snapshot::{self, Chunks, Writer};
 use crate::store::{self, Draft, Store};
-use crate::types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types, weight};
+use crate::types::{LogId, ServerId, Snapshot, SnapshotMeta, StoredMembership, Types, weight};
 use crate::wire::pb::Chunk;
 use crate::wire::pb::snapshot_frame::Frame;
 
@@ -35,6 +35,11 @@ pub trait StateMachine: Send + Sync + 'static {
 
     /// Reads every chunk, and replaces the state. On an error the state must stay as it was.
     fn restore(&self, chunks: &mut dyn Iterator<Item = io::Result<Chunk>>) -> io::Result<()>;
+
+    /// What to tell a server that asks how this one stands.
+    fn remark(&self, _asker: ServerId) -> Bytes {
+        Bytes::new()
+    }
 }
 
 pub struct Applier {

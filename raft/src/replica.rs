@@ -1,6 +1,5 @@
 //! One member of a Raft group, from its founding to its stop.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,21 +9,21 @@ use hawser_host::{Host, Task};
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
-use openraft::storage::RaftLogStorage;
 use openraft::vote::RaftLeaderId;
-use openraft::{LogIdOptionExt, ReadPolicy, SnapshotPolicy};
+use openraft::{Instant as _, LogIdOptionExt, ReadPolicy, SnapshotPolicy};
 use tokio::sync::watch;
 use tonic::service::Routes;
 
 use crate::compaction;
 use crate::log::Log;
-use crate::machine::{Applier, Checkpoint, Outcome, StateMachine, write_checkpoint};
+use crate::machine::{Applier, Outcome, StateMachine};
+use crate::moves::Moves;
 use crate::store::Store;
 use crate::takeover::Takeover;
-use crate::transport::{self, Identity, Network, Peers};
-use crate::types::{LogId, Member, Membership, Payload, Raft, ServerId, SnapshotMeta, StoredMembership, Term, Vote};
-use crate::view::{self, View};
-use crate::wire::{damaged, pb};
+use crate::transport::{self, Answerer, Identity, Network, Peers, Prober};
+use crate::types::{LogId, Payload, Raft, ServerId, Term, Vote};
+use crate::view::{self, Seat, View};
+use crate::wire::damaged;
 
 /// A follower campaigns once it has heard nothing for the longer election timeout plus a random one: 550 to 700 ms.
 /// That is five missed heartbeats, and over twice a disk stall of 200 ms.
@@ -51,17 +50,6 @@ fn config() -> openraft::Config {
     }
 }
 
-/// Writes what a founding member starts from: the members, and the first state. Every founder gets the same.
-pub async fn found(store: Arc<dyn Store>, members: BTreeMap<ServerId, Member>, state: Checkpoint) -> io::Result<()> {
-    let founder = *members.keys().next().ok_or_else(|| io::Error::other("a cluster needs a server"))?;
-    let origin = LogId::from(pb::LogId { term: 0, index: 0 });
-    let last_membership = StoredMembership::new(Some(origin), Membership::from(members));
-    write_checkpoint(&*store, &SnapshotMeta { last_log_id: Some(origin), last_membership }, state)?.0.publish()?;
-    let mut log = Log::open(store)?;
-    log.purge(origin).await?;
-    log.save_vote(&Vote::new(0, founder)).await
-}
-
 /// This server does not lead in the term that was asked for. A proposal that gets this may yet be committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this server is not the leader")]
@@ -73,17 +61,22 @@ pub struct Progress {
     pub applied_index: u64,
     pub snapshot_index: u64,
     pub purged_index: u64,
+    /// Since it heard from its leader, or as a leader from its quorum.
+    pub last_contact: Option<Duration>,
 }
 
 pub struct Replica {
-    raft: Raft,
+    pub(crate) raft: Raft,
+    moves: Arc<Moves>,
+    prober: Prober,
     view: watch::Receiver<View>,
     routes: Routes,
     _tasks: Vec<Task>,
 }
 
 impl Replica {
-    /// Restores `machine` from a store that [`found`] made, and joins the group. Serve [`Replica::routes`] next.
+    /// Restores `machine` from a store that [`crate::found`] made, and joins the group. Serve [`Replica::routes`] next.
+    /// With a blank store it waits for a leader to add it, and `identity` must then be one that has never been a member's.
     ///
     /// No snapshot is taken before the log has grown by `snapshot_after_bytes`.
     pub async fn start(
@@ -94,17 +87,19 @@ impl Replica {
         snapshot_after_bytes: u64,
     ) -> io::Result<Self> {
         let open = {
-            let (host, store) = (host.clone(), store.clone());
+            let (host, store, machine) = (host.clone(), store.clone(), machine.clone());
             move || Ok((Log::open(store.clone())?, Applier::open(host, store, machine, snapshot_after_bytes)?))
         };
         let (log, applier) = host.blocking(open).await?;
         // A server that forgot its vote or its log could help elect a leader that lacks committed entries.
-        if applier.is_blank() || !log.has_vote() {
+        let is_waiting = applier.is_blank() && log.last().is_none();
+        if !is_waiting && (applier.is_blank() || !log.has_vote()) {
             return Err(damaged("the store has lost its snapshot or its log"));
         }
         let growth = applier.growth();
         let id = identity.server;
-        let peers = Arc::new(Peers::new(host.clone(), identity));
+        let moves = Arc::new(Moves::read(&*store)?);
+        let peers = Arc::new(Peers::new(host.clone(), identity.clone(), moves.clone()));
         let config = Arc::new(config().validate().map_err(io::Error::other)?);
         let raft = Raft::new(id, config, Network(peers.clone()), log.clone(), applier);
         let raft = host.scope(raft).await.map_err(io::Error::other)?;
@@ -112,14 +107,26 @@ impl Replica {
         let (views, mut view) = watch::channel(View::default());
         let takeover = Arc::new(Takeover { raft: raft.clone(), peers, open_appends: watch::Sender::new(0) });
         let tasks = vec![
-            host.spawn(view::keep_current(raft.clone(), views)),
+            host.spawn(view::keep_current(raft.clone(), moves.clone(), views)),
+            host.spawn(moves.clone().forget_once_logged(raft.clone(), store.clone())),
             host.spawn(takeover.clone().watch_leaders(view.clone())),
             host.spawn(compaction::snapshot_when_due(raft.clone(), growth)),
             host.spawn(compaction::purge_after_snapshots(raft.clone(), log, snapshot_after_bytes)),
             host.spawn(open_first_term(raft.clone(), view.clone())),
         ];
-        view.wait_for(|view| !view.seats.is_empty()).await.map_err(io::Error::other)?;
-        Ok(Self { raft, view, routes: transport::routes(takeover, store), _tasks: tasks })
+        view.wait_for(|view| is_waiting || !view.seats.is_empty()).await.map_err(io::Error::other)?;
+        let answerer = Answerer { identity: identity.clone(), raft: raft.clone(), view: view.clone(), machine };
+        let (prober, routes) = (Prober::new(host, identity), transport::routes(takeover, store, answerer));
+        Ok(Self { raft, moves, prober, view, routes, _tasks: tasks })
+    }
+
+    pub fn prober(&self) -> &Prober {
+        &self.prober
+    }
+
+    /// The view follows a moment later.
+    pub(crate) fn seats_now(&self) -> Vec<Seat> {
+        view::seats_of(self.raft.server_metrics().borrow_watched().membership_config.membership(), &self.moves)
     }
 
     pub fn id(&self) -> ServerId {
@@ -136,6 +143,7 @@ impl Replica {
     }
 
     pub fn progress(&self) -> Progress {
+        let heard = self.raft.server_metrics().borrow_watched().last_leader_contact;
         let metrics = self.raft.data_metrics();
         let metrics = metrics.borrow_watched();
         let index = |id: Option<LogId>| id.index().unwrap_or(0);
@@ -144,10 +152,11 @@ impl Replica {
             applied_index: index(metrics.last_applied),
             snapshot_index: index(metrics.snapshot),
             purged_index: index(metrics.purged),
+            last_contact: metrics.last_quorum_acked.or(heard).map(|at| at.into_inner().elapsed()),
         }
     }
 
-    fn leads(&self, term: Term) -> bool {
+    pub(crate) fn leads(&self, term: Term) -> bool {
         let view = self.view.borrow();
         view.term == term && view.leader == Some(self.id())
     }

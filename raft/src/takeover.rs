@@ -84,6 +84,7 @@ impl Takeover {
     pub async fn witness(&self, leader: Vote) -> pb::WitnessReply {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let Some(member) = membership.get_node(&leader.leader_id.voted_for) else { return Default::default() };
+        let member = self.peers.moves.locate(leader.leader_id.voted_for, member);
         match timeout(PROBE_TIMEOUT, self.peers.host.connect(&member.address)).await {
             Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 let last = self.last_under(leader).await;

@@ -8,7 +8,8 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::types::{Member, Raft, ServerId, Term};
+use crate::moves::Moves;
+use crate::types::{Member, Membership, Raft, ServerId, Term};
 
 /// After this long without its quorum a leader stops saying that it leads, and without its leader so does a follower.
 /// It is past the election timeout, so that a slow disk does not end a leadership that would have survived.
@@ -20,6 +21,26 @@ pub struct Seat {
     pub id: ServerId,
     pub member: Member,
     pub votes: bool,
+    pub(crate) logged_address: String,
+}
+
+impl Seat {
+    /// Whether this server alone was told of the address, which a leader has yet to log.
+    pub fn is_moved(&self) -> bool {
+        self.member.address != self.logged_address
+    }
+}
+
+pub(crate) fn seats_of(membership: &Membership, moves: &Moves) -> Vec<Seat> {
+    let seat = |(&id, member): (_, &Member)| Seat {
+        id,
+        member: moves.locate(id, member),
+        votes: membership.voter_ids().any(|voter| voter == id),
+        logged_address: member.address.clone(),
+    };
+    let mut seats = Vec::from_iter(membership.nodes().map(seat));
+    seats.sort_by(|a, b| a.member.name.cmp(&b.member.name));
+    seats
 }
 
 /// It may be stale: only [`Replica::confirm`](crate::Replica::confirm) proves that a server leads.
@@ -29,6 +50,8 @@ pub struct View {
     pub leader: Option<ServerId>,
     /// In order of name.
     pub seats: Vec<Seat>,
+    /// Half way through a change of voters, a quorum is needed of both the old and the new.
+    pub is_joint: bool,
 }
 
 impl View {
@@ -37,7 +60,7 @@ impl View {
     }
 }
 
-pub(crate) async fn keep_current(raft: Raft, view: watch::Sender<View>) {
+pub(crate) async fn keep_current(raft: Raft, moves: Arc<Moves>, view: watch::Sender<View>) {
     let mut metrics = raft.server_metrics();
     let mut vote_since = (None, Instant::now());
     let mut seated = None;
@@ -60,12 +83,8 @@ pub(crate) async fn keep_current(raft: Raft, view: watch::Sender<View>) {
             let changed = (view.term, view.leader) != (term, leader);
             (view.term, view.leader) = (term, leader);
             if reseated {
-                let membership = &now.membership_config;
-                let votes = |id| membership.voter_ids().any(|voter| voter == id);
-                let seats =
-                    membership.nodes().map(|(&id, member)| Seat { id, member: member.clone(), votes: votes(id) });
-                view.seats = seats.collect();
-                view.seats.sort_by(|a, b| a.member.name.cmp(&b.member.name));
+                let membership = now.membership_config.membership();
+                (view.seats, view.is_joint) = (seats_of(membership, &moves), membership.get_joint_config().len() > 1);
             }
             if changed {
                 match view.leader_seat() {

@@ -245,7 +245,7 @@ impl RealCluster {
                 .client()
                 .status()
                 .await
-                .is_ok_and(|it| it.servers.iter().any(|it| it.name == server && it.term.is_some()))
+                .is_ok_and(|it| it.servers.iter().any(|it| it.name == server && it.own.is_ok()))
             {
                 return Ok(true);
             }

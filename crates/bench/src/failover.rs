@@ -96,8 +96,12 @@ async fn caught_up(rig: &Rig) -> Result<()> {
     loop {
         let status = rig.client.status().await?;
         let leader = status.servers.iter().find(|server| server.role == Role::Leader);
-        goal = goal.or(leader.and_then(|leader| leader.applied_index));
-        if leader.is_some() && status.servers.iter().all(|it| it.applied_index >= goal && it.term == Some(status.term))
+        goal = goal.or(leader.and_then(|leader| Some(leader.own.as_ref().ok()?.applied_index)));
+        if leader.is_some()
+            && status
+                .servers
+                .iter()
+                .all(|it| it.own.as_ref().is_ok_and(|it| Some(it.applied_index) >= goal && it.term == status.term))
         {
             return Ok(());
         }

@@ -112,21 +112,32 @@ pub fn queue(spec: &QueueSpec, report: &QueueReport, state: &str) -> Value {
 
 pub fn status(status: &ClusterStatus) -> Value {
     let servers = status.servers.iter().map(|server| {
+        let own = server.own.as_ref().ok();
         json!({
             "name": server.name,
             "role": server.role.to_string(),
+            "votes": server.votes,
             "address": server.address,
-            "term": server.term,
-            "applied_index": server.applied_index,
-            "snapshot_index": server.snapshot_index,
-            "version": server.version,
-            "error": server.error,
+            "term": own.map(|it| it.term),
+            "leader": own.map(|it| &it.leader),
+            "applied_index": own.map(|it| it.applied_index),
+            "snapshot_index": own.map(|it| it.snapshot_index),
+            "lag": own.map(|it| it.lag),
+            "last_contact_ms": own.and_then(|it| Some(it.last_contact?.as_millis() as u64)),
+            "version": own.map(|it| &it.version),
+            "level": own.map(|it| it.level),
+            "disk_used_mb": own.and_then(|it| Some(it.disk?.used_bytes.div_ceil(1 << 20))),
+            "disk_free_mb": own.and_then(|it| Some(it.disk?.free_bytes >> 20)),
+            "error": server.own.as_ref().err(),
         })
     });
     json!({
         "cluster_id": status.cluster.to_string(),
         "leader": status.leader,
         "term": status.term,
+        "tolerates": status.tolerates,
+        "level": status.level,
+        "change": status.change.as_ref().map(ToString::to_string),
         "servers": servers.collect::<Value>(),
     })
 }

@@ -13,9 +13,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use commands::{
-    app, audit, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, node, queue, run, simulate, status,
+    app, audit, backup, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, member, node, queue, run, simulate,
+    status,
 };
-use hawser_client::{Client, ClientConfig, Host};
+use hawser_client::{Client, ClientConfig, Connection, Host};
 
 /// A replicated cluster resource manager that replaces Hadoop YARN.
 #[derive(Parser)]
@@ -44,7 +45,8 @@ impl Common {
     }
 
     fn client(&self) -> Result<Client> {
-        Ok(Client::new(Host::system(), &self.client_config()?))
+        let config = self.client_config()?;
+        Ok(Client { connection: Connection::open_remembering(Host::system(), &config, config.memory()) })
     }
 }
 
@@ -69,6 +71,16 @@ enum Command {
     HadoopConf(hadoop_conf::HadoopConf),
     /// Show the servers and their leader, with or without a quorum
     Status,
+    /// Check the replicas, their disks and their clocks
+    Doctor,
+    /// Add, remove, replace and move servers, and hand over the lead
+    #[command(subcommand)]
+    Member(member::Member),
+    /// Take, check and restore backups
+    #[command(subcommand)]
+    Backup(backup::Backup),
+    /// Make a stopped server the only one, when the quorum is lost for good
+    Recover(backup::Target),
     /// List, drain, label and resize nodes, or run one
     #[command(subcommand)]
     Node(node::Node),
@@ -112,6 +124,10 @@ fn main() -> ExitCode {
         Command::Simulate { file } => simulate::run(&file, &common),
         Command::HadoopConf(conf) => block_on(conf.run(&common)),
         Command::Status => block_on(status::run(&common)),
+        Command::Doctor => block_on(status::doctor(&common)),
+        Command::Member(member) => block_on(member.run(&common)),
+        Command::Backup(backup) => block_on(backup.run(&common)),
+        Command::Recover(target) => block_on(backup::recover(target, &common)),
         Command::Node(node) => node.run(&common),
         Command::Audit(audit) => block_on(audit.run(&common)),
         Command::Server(daemon::Server::Start(start)) => start.server(),

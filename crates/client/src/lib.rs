@@ -7,17 +7,20 @@
 
 mod client;
 mod connection;
+mod doctor;
 mod error;
 pub mod job;
 mod launcher;
 mod logs;
 mod master;
+mod members;
 mod queues;
 mod status;
 mod upkeep;
 
 pub use client::{Client, Details, Submitted};
 pub use connection::{Authorized, Backoff, Connection, Leader};
+pub use doctor::{Finding, Severity};
 pub use error::{Error, Result};
 pub use hawser_config::ClientConfig;
 pub use hawser_host::Host;
@@ -25,7 +28,8 @@ pub use hawser_model as model;
 pub use launcher::Launcher;
 pub use logs::{LogEvent, LogQuery, Logs, Output};
 pub use master::Master;
+pub use members::{Examination, Handing, MemberPlan, MemberWish, Outlook, Ready, UnderWay};
 pub use queues::{QueueChange, Queueing};
-pub use status::{ClusterStatus, Role, ServerStatus};
+pub use status::{ClusterStatus, OwnView, Role, ServerStatus};
 pub use tonic::Code;
 pub use upkeep::EditedNodes;

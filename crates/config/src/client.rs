@@ -64,6 +64,12 @@ impl ClientConfig {
         })?)
     }
 
+    /// Where the user's clients keep the servers that the cluster has gained since this was written.
+    pub fn memory(&self) -> Option<PathBuf> {
+        let name = blake3::hash(self.to_table().to_string().as_bytes()).to_hex();
+        Some(user_folder("XDG_CACHE_HOME", ".cache")?.join(format!("servers-{}", &name[..32])))
+    }
+
     pub fn to_table(&self) -> toml::Table {
         let servers: Vec<_> = self.servers.iter().map(Address::as_str).collect();
         toml::Table::from_iter([("servers".into(), servers.into()), ("token".into(), self.token.reveal().into())])

@@ -30,7 +30,7 @@ pub use import::{Import, ImportOptions, Mention};
 pub use isolation::{AllowedMount, CpuLimit, ExecutorKind, ImageSettings, ImageSource, IsolationSettings, RunAs};
 pub use node::NodeConfig;
 pub use queues::{QueueFile, Site, YarnScheduler, to_toml};
-pub use server::{ServerConfig, ServerSettings};
+pub use server::{BackupSchedule, ServerConfig, ServerSettings};
 pub use setting::Setting;
 pub use site::SiteFile;
 pub use source::read_text;

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::file::Keys;
-use crate::{Address, ConfigError, HadoopServerSettings, HostFiles, Logging};
+use crate::{Address, ConfigError, HadoopServerSettings, HostFiles, Logging, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerConfig {
     pub data: PathBuf,
     pub listen: Address,
+    /// With it, a server whose folder is empty waits to be made a member.
+    pub join_key: Option<Token>,
     pub settings: ServerSettings,
     pub logging: Logging,
 }
@@ -32,7 +34,24 @@ pub struct ServerSettings {
     pub host_files: HostFiles,
     /// What `yarn rmadmin -refreshQueues` reads.
     pub queue_file: Option<PathBuf>,
+    pub backup: Option<BackupSchedule>,
     pub hadoop: HadoopServerSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BackupSchedule {
+    pub folder: PathBuf,
+    pub interval: Duration,
+    pub keep: NonZeroU32,
+}
+
+impl BackupSchedule {
+    fn take(keys: &mut Keys) -> Result<Option<Self>, ConfigError> {
+        const KEEP: NonZeroU32 = NonZeroU32::new(24).unwrap();
+        let interval = keys.duration("backup.interval", Duration::from_secs(1), Duration::from_secs(3600))?;
+        let keep = keys.optional("backup.keep")?.unwrap_or(KEEP);
+        Ok(keys.optional_path("backup.folder")?.map(|folder| Self { folder, interval, keep }))
+    }
 }
 
 impl Default for ServerSettings {
@@ -48,6 +67,7 @@ impl Default for ServerSettings {
             drain_deadline: Duration::from_secs(3600),
             host_files: HostFiles::default(),
             queue_file: None,
+            backup: None,
             hadoop: HadoopServerSettings::default(),
         }
     }
@@ -65,6 +85,7 @@ impl ServerConfig {
         Ok(Self {
             data: keys.path("data")?,
             listen: keys.required("listen")?,
+            join_key: keys.optional("join-key")?,
             settings: ServerSettings {
                 node_expiry: keys.duration("node-expiry", least, default.node_expiry)?,
                 master_expiry: keys.duration("master-expiry", least, default.master_expiry)?,
@@ -82,6 +103,7 @@ impl ServerConfig {
                     exclude: keys.optional_path("nodes.exclude")?,
                 },
                 queue_file: keys.optional_path("queue-file")?,
+                backup: BackupSchedule::take(keys)?,
                 hadoop: HadoopServerSettings::take(keys)?,
             },
             logging: Logging::take(keys)?,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hawser_client::{Client, Role};
+use hawser_client::Client;
 use hawser_config::{Address, ClientConfig, Setting};
 use hawser_host::Host;
 use hawser_model::{Invalid, NodeState, QueueTree, User, require};
@@ -144,11 +144,25 @@ impl DevCluster {
 
     /// Starts what is stopped, and returns once there is a leader and every process has joined it.
     pub async fn up(&self) -> Result<()> {
-        let sites = self.layout.sites()?;
         self.layout.write_hadoop_conf()?;
-        self.start_all(&sites).await?;
-        let started: Vec<_> = sites.iter().map(|site| site.name.as_str()).collect();
-        self.unless_one_exits(&started, self.joined(&sites)).await
+        loop {
+            let sites = Vec::from_iter(self.layout.sites()?.into_iter().filter(|site| !self.is_removed(&site.name)));
+            let started: Vec<_> = sites.iter().map(|site| site.name.as_str()).collect();
+            let ready = async {
+                self.start_all(&sites).await?;
+                self.unless_one_exits(&started, self.joined(&sites)).await
+            };
+            match ready.await {
+                // It was removed while it was down, and has only now been told.
+                Err(Error::Exited { name, .. }) if self.is_removed(&name) => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Whether it is a server that knows that it is a member no more.
+    pub fn is_removed(&self, name: &str) -> bool {
+        hawser_server::folder::removal(&self.layout.data(name)).is_some()
     }
 
     /// Starts one process if it is stopped, and returns once it listens.
@@ -156,13 +170,23 @@ impl DevCluster {
         self.start_all(&[self.site(name)?]).await
     }
 
-    /// Adds a node, and returns once it has joined.
-    pub async fn add_node(&self) -> Result<Site> {
+    /// Starts a new server, which waits to be made a member.
+    pub async fn add_server(&self) -> Result<Site> {
+        let site = self.layout.add_server(self.next_address()?)?;
+        self.start(&site.name).await.map(|()| site)
+    }
+
+    pub fn next_address(&self) -> Result<Address> {
         let sites = self.layout.sites()?;
         let taken = sites.iter().filter_map(|site| site.address.as_str().parse::<SocketAddrV4>().ok()).max();
         let last = taken.ok_or_else(|| Invalid("this is not a development cluster".into()))?;
         let port = (last.port()..=u16::MAX).skip(1).find(|&port| check_free(*last.ip(), port).is_ok());
-        let site = self.layout.add_node(address(*last.ip(), port.ok_or_else(|| Invalid("no port is free".into()))?))?;
+        Ok(address(*last.ip(), port.ok_or_else(|| Invalid("no port is free".into()))?))
+    }
+
+    /// Adds a node, and returns once it has joined.
+    pub async fn add_node(&self) -> Result<Site> {
+        let site = self.layout.add_node(self.next_address()?)?;
         self.start(&site.name).await?;
         self.unless_one_exits(&[&site.name], self.joined(std::slice::from_ref(&site))).await?;
         Ok(site)
@@ -211,7 +235,10 @@ impl DevCluster {
         loop {
             let (nodes, status) = (client.nodes().await?, client.status().await?);
             let has_joined = |site: &Site| match site.kind {
-                Kind::Server => status.servers.iter().any(|it| it.name == site.name && it.role != Role::Unreachable),
+                // One that has no data yet is ready as soon as it listens.
+                Kind::Server => status.servers.iter().all(|it| {
+                    it.name != site.name || it.own.as_ref().map_or_else(|cause| cause.contains("no data"), |_| true)
+                }),
                 Kind::Node => nodes
                     .iter()
                     .any(|it| it.spec.name.as_str() == site.name && it.state != NodeState::Lost && !it.silent),

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use hawser_config::{Address, ClientConfig, NodeConfig, ServerConfig, Setting, write_private};
 use hawser_hadoop::conf;
 use hawser_host::Host;
-use hawser_model::{ClusterId, Principal, QueueTree, User, require};
+use hawser_model::{ClusterId, Peer, Principal, QueueTree, User, require};
 use hawser_server::{Founding, folder};
 use toml::Table;
 
@@ -57,9 +57,7 @@ pub async fn init(
     require!(!servers.is_empty(), "a cluster needs a server");
     let (mut names, mut addresses) = (BTreeSet::from(["client", "node"]), BTreeSet::new());
     for (name, address) in servers {
-        let is_plain =
-            name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        require!(is_plain, "{name:?} cannot name a server: use letters, digits, dots and dashes");
+        Peer::check_name(name)?;
         require!(names.insert(name), "the name {name} is taken");
         require!(addresses.insert(address), "two servers have the address {address}");
         require!(!address.is_wildcard(), "nobody can call {address}; give the address by which others reach {name}");
@@ -76,8 +74,9 @@ pub async fn init(
     let founding = Founding::new(host, members, queues);
     for (position, (name, address)) in servers.iter().enumerate() {
         folder::create(&layout.data(name), &founding, position).await?;
-        let table =
-            Table::from_iter([("data".into(), name.as_str().into()), ("listen".into(), address.as_str().into())]);
+        let keys =
+            [("data", name.clone()), ("listen", address.to_string()), ("join-key", founding.join_key().reveal())];
+        let table = Table::from_iter(keys.map(|(key, value)| (key.into(), value.into())));
         write(layout.config(name), table, Kind::Server, settings)?;
     }
     let credential = |principal| -> Result<Table> {
@@ -187,6 +186,28 @@ impl Layout {
         table.entry("hadoop.conf-dir").or_insert_with(|| HADOOP_CONF.into());
         write(self.config(&name), table, Kind::Node, &[])?;
         Ok(Site { kind: Kind::Node, name, address })
+    }
+
+    /// Writes the file of the next server, and names it in those of the clients and the nodes.
+    pub fn add_server(&self, address: Address) -> Result<Site> {
+        let (name, mut table) =
+            (format!("server-{}", self.names(Kind::Server).count() + 1), read(&self.config("server-1"))?);
+        table.extend([("data", &*name), ("listen", address.as_str())].map(|(key, value)| (key.into(), value.into())));
+        table.remove("hadoop.listen");
+        write(self.config(&name), table, Kind::Server, &[])?;
+        for path in
+            self.names(Kind::Node).map(|it| self.config(&it)).chain([self.node_template(), self.client_config()])
+        {
+            let mut table = read(&path)?;
+            table
+                .get_mut("servers")
+                .and_then(|it| it.as_array_mut())
+                .into_iter()
+                .for_each(|it| it.push(address.as_str().into()));
+            write(path, table, Kind::Node, &[])?;
+        }
+        self.write_hadoop_conf()?;
+        Ok(Site { kind: Kind::Server, name, address })
     }
 
     /// Changes the files of all the processes. Each reads its own when it next starts.

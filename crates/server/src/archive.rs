@@ -5,10 +5,11 @@ use std::io;
 use hawser_api::{Convert, pb, stored};
 use hawser_model::{ApplicationId, ApplicationReport, AttemptReport, ContainerReport, NodeName};
 use hawser_raft::{Change, History};
-use hawser_state::Record;
+use hawser_state::{Effect, Record};
 use prost::Message;
 
 /// The state says which applications are here. One that it does not list may be left over, and is never read.
+#[derive(Clone)]
 pub(crate) struct Archive(pub History);
 
 #[derive(Clone, Copy)]
@@ -22,7 +23,32 @@ fn key(part: Part, id: ApplicationId) -> Vec<u8> {
 }
 
 impl Archive {
-    pub fn put(record: &Record) -> [Change; 2] {
+    pub fn record(&self, effects: &[Effect]) -> io::Result<()> {
+        let changes = Vec::from_iter(effects.iter().filter_map(|effect| match effect {
+            Effect::Archive(record) => Some(Self::put(record)),
+            Effect::Forget(id) => Some(Self::remove(*id)),
+            Effect::Order(..) | Effect::Dismiss(_) | Effect::Changed(_) | Effect::Examine(_) => None,
+        }));
+        if changes.is_empty() { Ok(()) } else { self.0.write(changes.into_iter().flatten()) }
+    }
+
+    pub fn export(&self, id: ApplicationId) -> io::Result<Option<stored::BackupRecord>> {
+        let parts = self.0.get(&key(Part::Report, id))?.zip(self.0.get(&key(Part::Detail, id))?);
+        Ok(parts.map(|(report, detail)| stored::BackupRecord {
+            id: id.to_wire(),
+            report: report.into(),
+            detail: detail.into(),
+        }))
+    }
+
+    pub fn import(&self, stored::BackupRecord { id, report, detail }: stored::BackupRecord) -> io::Result<()> {
+        let id = ApplicationId::from_wire(id).map_err(io::Error::other)?;
+        self.0.write(
+            [(Part::Report, report), (Part::Detail, detail)].map(|(part, it)| Change::Put(key(part, id), it.into())),
+        )
+    }
+
+    fn put(record: &Record) -> [Change; 2] {
         let id = record.report.id;
         let report: pb::ApplicationReport = record.report.to_wire();
         let detail = stored::ArchivedDetail {
@@ -36,7 +62,7 @@ impl Archive {
         ]
     }
 
-    pub fn remove(id: ApplicationId) -> [Change; 2] {
+    fn remove(id: ApplicationId) -> [Change; 2] {
         [Part::Report, Part::Detail].map(|part| Change::Remove(key(part, id)))
     }
 

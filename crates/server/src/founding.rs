@@ -10,6 +10,7 @@ use hawser_model::{ClusterId, Principal, QueueTree};
 use hawser_raft::{Identity, Member, ServerId, Store};
 use hawser_state::{Facts, SigningKey};
 
+use crate::JoinKey;
 use crate::machine::checkpoint_of;
 
 /// A new cluster's ids, keys and first state, before they are written to its servers.
@@ -35,6 +36,10 @@ impl Founding {
 
     pub fn cluster(&self) -> ClusterId {
         self.facts.identity.cluster
+    }
+
+    pub fn join_key(&self) -> JoinKey {
+        JoinKey { cluster: self.cluster(), secret: self.secret }
     }
 
     pub fn token(&self, principal: &Principal) -> String {

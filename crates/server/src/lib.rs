@@ -5,11 +5,14 @@
 //! and its effects (`leader`).
 
 mod archive;
+pub mod backup;
 pub mod folder;
 mod founding;
 mod grpc;
+mod join_key;
 mod leader;
 mod machine;
+mod peers;
 pub mod service;
 
 use std::io;
@@ -21,16 +24,20 @@ use hawser_raft::{History, Identity, Replica, Store};
 use hawser_state::Cluster;
 
 pub use founding::Founding;
+pub use hawser_raft::Member;
+pub use hawser_state::Facts;
+pub use join_key::JoinKey;
 use machine::Machine;
 use service::Service;
 
 pub struct Server {
     service: Arc<Service>,
-    _leading: Task,
+    _tasks: [Task; 2],
 }
 
 impl Server {
-    /// Starts a member of a cluster from the store that [`Founding`] made for it. Others can reach it once its
+    /// Starts a member of a cluster from the store that [`Founding`] made for it, or on a blank one, a server that
+    /// waits to be made a member. Others can reach it once its
     /// [`Server::routes`] are served.
     pub async fn start(
         host: Host,
@@ -38,19 +45,40 @@ impl Server {
         store: Arc<dyn Store>,
         settings: ServerSettings,
     ) -> io::Result<Self> {
-        let first_hosts =
-            settings.host_files.read().map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))?;
-        let machine = Arc::new(Machine::new(History::new(store.clone())));
+        let first_hosts = settings.host_files.read().map_err(|it| io::Error::new(io::ErrorKind::InvalidInput, it))?;
+        let (machine, join_key) = (Arc::new(Machine::new(&host, History::new(store.clone()))), JoinKey::of(&identity));
         let replica =
-            Replica::start(host.clone(), identity, store, machine.clone(), settings.snapshot_after_bytes).await?;
+            Replica::start(host.clone(), identity, store.clone(), machine.clone(), settings.snapshot_after_bytes)
+                .await?;
+        if !machine.has_state() {
+            tracing::warn!("this server has no data, and waits for `hawser member add` or `hawser member replace`");
+        }
+        let (first_hosts, backup_failure) = (first_hosts.map(Arc::new), Default::default());
         let service = Arc::new(Service {
             host: host.clone(),
             replica,
             machine,
+            store,
+            join_key,
             settings,
-            first_hosts: first_hosts.map(Arc::new),
+            first_hosts,
+            backup_failure,
         });
-        Ok(Self { _leading: host.spawn(leader::lead_when_elected(service.clone())), service })
+        let _tasks = [
+            host.spawn(leader::lead_when_elected(service.clone())),
+            host.spawn(backup::schedule::keep(service.clone())),
+        ];
+        Ok(Self { service, _tasks })
+    }
+
+    /// Waits until another server says that this one is a member no more, and gives the cause. It should then stop.
+    pub async fn dismissal(&self) -> String {
+        peers::until_dismissed(self.service.clone()).await
+    }
+
+    /// Hands over the lead, if this server has it and another can take it.
+    pub async fn step_down(&self) {
+        self.service.step_down().await;
     }
 
     /// What other servers, nodes and native clients call.

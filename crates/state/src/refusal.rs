@@ -54,6 +54,9 @@ pub enum Refusal {
     StaleNode,
     #[error("there is no node {0}; `hawser node list` shows them")]
     UnknownNode(String),
+    /// The servers, as they are now, do not allow it.
+    #[error(transparent)]
+    Members(Invalid),
     #[error("another change of the servers is under way ({0}); wait for it, and see `hawser member list`")]
     MembersChanging(String),
     #[error("someone else has changed the servers meanwhile; see `hawser member list`, and try again")]

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use super::records::{Records, Tally};
-use super::{Change, Draft, Flushed, Store};
+use super::{Change, Draft, Flushed, Space, Store};
 
 const SNAPSHOT: &str = "snapshot";
 const DRAFTS: &str = "drafts";
@@ -98,6 +99,15 @@ impl Store for DiskStore {
     fn draft_snapshot(&self) -> io::Result<Box<dyn Draft>> {
         let file = NamedTempFile::new_in(self.folder.join(DRAFTS))?;
         Ok(Box::new(DraftFile { file, folder: self.folder.clone() }))
+    }
+
+    fn space(&self) -> Option<Space> {
+        let files = walkdir::WalkDir::new(&self.folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+        let disk = rustix::fs::statvfs(&self.folder).ok()?;
+        Some(Space {
+            used_bytes: files.map(|file| file.blocks() * 512).sum(),
+            free_bytes: disk.f_bavail * disk.f_frsize,
+        })
     }
 }
 

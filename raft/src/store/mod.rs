@@ -36,6 +36,17 @@ pub trait Store: Send + Sync + 'static {
     fn open_snapshot(&self) -> io::Result<Option<Box<dyn Read + Send>>>;
 
     fn draft_snapshot(&self) -> io::Result<Box<dyn Draft>>;
+
+    /// `None` if it is on no real disk. It blocks.
+    fn space(&self) -> Option<Space> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub used_bytes: u64,
+    pub free_bytes: u64,
 }
 
 /// A snapshot file being written. Dropping it leaves nothing.

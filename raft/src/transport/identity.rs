@@ -34,8 +34,14 @@ impl Identity {
         Stamp(headers.map(|(name, value)| (name, value.parse().expect("hexadecimal digits make a valid header"))))
     }
 
-    pub(super) fn admit(&self, headers: &MetadataMap) -> Result<(), Status> {
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    /// Signs an answer for one asker.
+    pub(super) fn vouch(&self, asker: ServerId, answer: &[u8]) -> blake3::Hash {
+        blake3::Hasher::new_keyed(&self.secret).update(format!("{asker}<").as_bytes()).update(answer).finalize()
+    }
+
+    /// The server that calls, whichever store it expects here.
+    pub(super) fn caller(&self, headers: &MetadataMap) -> Result<ServerId, Status> {
+        let header = |name| header(headers, name);
         if u128::from_str_radix(header(CLUSTER), 16) != Ok(self.cluster) {
             return Err(Status::permission_denied("this server belongs to another cluster"));
         }
@@ -43,11 +49,22 @@ impl Identity {
         if header(PROOF).parse().ok() != Some(self.proof(header(FROM), header(TO))) {
             return Err(Status::unauthenticated("the caller does not hold this cluster's secret"));
         }
-        if header(TO) != self.server.to_string() {
-            return Err(Status::permission_denied(format!("this is store {}, not {}", self.server, header(TO))));
-        }
-        Ok(())
+        u64::from_str_radix(header(FROM), 16)
+            .map(ServerId)
+            .map_err(|_| Status::invalid_argument("the caller has no id"))
     }
+
+    pub(super) fn admit(&self, headers: &MetadataMap) -> Result<(), Status> {
+        self.caller(headers)?;
+        match header(headers, TO) {
+            to if to == self.server.to_string() => Ok(()),
+            to => Err(Status::permission_denied(format!("this is store {}, not {to}", self.server))),
+        }
+    }
+}
+
+fn header<'a>(headers: &'a MetadataMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
 #[derive(Clone)]

@@ -11,21 +11,24 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::Answerer;
 use crate::snapshot::{self, MAX_FRAME_BYTES, Writer};
 use crate::store::Store;
 use crate::takeover::Takeover;
 use crate::types::{ServerId, Snapshot, Vote};
 use crate::wire::pb::peer_server::{Peer, PeerServer};
+use crate::wire::pb::probe_server::ProbeServer;
 use crate::wire::pb::snapshot_frame::Frame;
 use crate::wire::pb::transfer_reply::{Behind, Refusal, VoteChanged};
 use crate::wire::{pb, required};
 
-pub(crate) fn routes(takeover: Arc<Takeover>, store: Arc<dyn Store>) -> Routes {
+pub(crate) fn routes(takeover: Arc<Takeover>, store: Arc<dyn Store>, answerer: Answerer) -> Routes {
     let identity = takeover.peers.identity.clone();
     let service = PeerServer::new(Inbound { takeover, store }).max_decoding_message_size(MAX_FRAME_BYTES + 1024);
     Routes::new(InterceptedService::new(service, move |request: Request<()>| {
         identity.admit(request.metadata()).map(|()| request)
     }))
+    .add_service(ProbeServer::new(answerer).max_decoding_message_size(0))
 }
 
 struct Inbound {

@@ -22,6 +22,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 
 use super::identity::{Identity, Stamp};
+use crate::moves::Moves;
 use crate::snapshot::{self, Chunks};
 use crate::types::{Member, ServerId, Snapshot, Types, Vote};
 use crate::wire::pb::snapshot_frame::{End, Frame};
@@ -36,17 +37,18 @@ type Client = pb::peer_client::PeerClient<InterceptedService<Channel, Stamp>>;
 pub(crate) struct Peers {
     pub host: Host,
     pub identity: Identity,
+    pub moves: Arc<Moves>,
     /// Kept from term to term, so that an election finds its connections open.
     shared: Mutex<BTreeMap<ServerId, (Member, Client)>>,
 }
 
 impl Peers {
-    pub fn new(host: Host, identity: Identity) -> Self {
-        Self { host, identity, shared: Mutex::default() }
+    pub fn new(host: Host, identity: Identity, moves: Arc<Moves>) -> Self {
+        Self { host, identity, moves, shared: Mutex::default() }
     }
 
     fn dial(&self, id: ServerId, member: &Member) -> Client {
-        let channel = self.host.channel(&member.address, KEEP_ALIVE);
+        let channel = self.host.channel(&self.moves.locate(id, member).address, KEEP_ALIVE);
         pb::peer_client::PeerClient::with_interceptor(channel, self.identity.stamp_for(id))
     }
 

@@ -8,7 +8,7 @@ use clap::{Args, Subcommand};
 use hawser_config::{NodeConfig, ServerConfig};
 use hawser_host::Host;
 use hawser_node::Node;
-use hawser_server::folder;
+use hawser_server::{JoinKey, folder};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -79,7 +79,9 @@ impl Start {
             crate::output::note(format_args!("error: {}", folder::unusable(&data, cause)));
             std::process::exit(Kind::Usage as i32);
         }));
-        let (host, folder) = (Host::system(), folder::open(&config.data)?);
+        let host = Host::system();
+        config.settings.host_files.read()?;
+        let folder = folder::open(&host, &config.data, JoinKey::of_config(&config)?.as_ref())?;
         std::panic::set_hook(usual_hook);
         let result = runtime.block_on(async {
             let ending = self.ending()?;
@@ -88,21 +90,28 @@ impl Start {
             for address in &config.settings.hadoop.listen {
                 further.push(host.listen(address.as_str()).await?);
             }
-            let server = hawser_server::Server::start(host, folder.identity, folder.store, config.settings).await;
+            let server = hawser_server::Server::start(host, folder.identity.clone(), folder.store.clone(), config.settings).await;
             let server = server.map_err(|error| folder::unusable(&config.data, error))?;
             let _serving = hawser_hadoop::on_server(&server, listener, further);
             tracing::info!(address = %config.listen, data = %config.data.display(), "server started");
             tokio::select! {
                 biased;
                 error = server.failure() => Err(Failure(Kind::Failed, folder::unusable(&config.data, error).to_string()).into()),
-                _ = ending => {
+                cause = server.dismissal() => {
+                    folder.mark_removed(&cause)?;
+                    Err(Failure(Kind::Refused, format!("this server was removed from its cluster: {cause}")).into())
+                }
+                ending = ending => {
+                    if ending == Ending::Signal {
+                        server.step_down().await;
+                    }
                     tracing::info!("server stopped");
                     Ok(())
                 }
             }
         });
         // Everything acknowledged is on disk already. The lock must outlast every thread that may still write there.
-        std::mem::forget((runtime, folder.lock));
+        std::mem::forget((runtime, folder));
         result
     }
 

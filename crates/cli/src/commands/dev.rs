@@ -105,11 +105,11 @@ impl Dev {
                 let cluster = folder.cluster()?;
                 show_one(&cluster, &cluster.add_node().await?, common).await
             }
-            Self::Add { kind: Addition::Server, .. } => {
-                bail!(Failure(
-                    Kind::Refused,
-                    "adding a server is not supported: a cluster keeps the servers that it was made with".into()
-                ))
+            Self::Add { kind: Addition::Server, folder } => {
+                let cluster = folder.cluster()?;
+                let site = cluster.add_server().await?;
+                output::note(format_args!("It waits for: hawser member add {} {}", site.name, site.address));
+                show_one(&cluster, &site, common).await
             }
             Self::Down(folder) => {
                 let cluster = folder.cluster()?;

@@ -2,6 +2,7 @@
 
 pub mod app;
 pub mod audit;
+pub mod backup;
 pub mod bench;
 pub mod chaos;
 pub mod daemon;
@@ -10,6 +11,7 @@ pub mod hadoop_conf;
 pub mod import;
 pub mod init;
 pub mod logs;
+pub mod member;
 pub mod node;
 pub mod queue;
 mod queue_file;

@@ -16,7 +16,7 @@ use tokio::sync::{Notify, watch};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use super::{Backoff, Bearer};
+use super::{Backoff, Bearer, Memory};
 use crate::Error;
 
 /// Only finds a watched server that has frozen, well before a node that watched it could be lost. A frozen leader is
@@ -60,12 +60,28 @@ pub(super) struct Locator {
     servers: Mutex<BTreeMap<String, Server>>,
     known: watch::Sender<Known>,
     doubt: Notify,
+    memory: Option<Mutex<Memory>>,
 }
 
 impl Locator {
-    pub fn new(host: Host, servers: impl Iterator<Item = String>, bearer: Bearer) -> Self {
+    pub fn new(host: Host, servers: impl Iterator<Item = String>, memory: Option<Memory>, bearer: Bearer) -> Self {
+        let servers = servers.chain(memory.iter().flat_map(|it| it.further.clone()));
         let servers = Mutex::new(servers.map(|address| (address, Server::default())).collect());
-        Self { host, bearer, servers, known: watch::Sender::new(Known::Nothing), doubt: Notify::new() }
+        Self {
+            host,
+            bearer,
+            servers,
+            known: watch::Sender::new(Known::Nothing),
+            doubt: Notify::new(),
+            memory: memory.map(Mutex::new),
+        }
+    }
+
+    /// A server without a leader may be one that was removed long ago.
+    pub fn remember(&self, view: &pb::View) {
+        if let Some(memory) = self.memory.as_ref().filter(|_| view.leader.is_some()) {
+            memory.lock().keep(view.members.iter().map(|member| member.address.clone()));
+        }
     }
 
     pub fn servers(&self) -> Vec<String> {
@@ -196,11 +212,12 @@ impl Locator {
             }
             return None;
         };
+        self.remember(&view);
         view.members.into_iter().for_each(|member| _ = servers.entry(member.address).or_default());
         let pb::Member { name, address, .. } = view.leader?;
         let named = Leader { name, address, epoch: view.epoch, term: view.term };
         self.known.send_if_modified(|known| {
-            let is_news = !matches!(known, Known::Leader(latest) if !named.succeeds(latest));
+            let is_news = !matches!(known, Known::Leader(latest) if latest.succeeds(&named) || *latest == named);
             is_news.then(|| *known = Known::Leader(named.clone())).is_some()
         });
         matches!(&*self.known.borrow(), Known::Leader(latest) if *latest == named).then_some(named.address)

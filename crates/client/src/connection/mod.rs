@@ -1,8 +1,10 @@
 //! Sends calls to whichever server leads.
 
 mod locator;
+mod memory;
 
 use std::future::Future;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use tonic::{Request, Response, Status};
 
 pub use locator::Leader;
 use locator::Locator;
+use memory::Memory;
 
 use crate::{Error, Result};
 
@@ -72,9 +75,14 @@ impl Connection {
 
     /// Begins to look for the leader, and returns at once.
     pub fn open(host: Host, config: &ClientConfig) -> Self {
-        let bearer = Bearer::new(&config.token);
-        let locator =
-            Arc::new(Locator::new(host.clone(), config.servers.iter().map(ToString::to_string), bearer.clone()));
+        Self::open_remembering(host, config, None)
+    }
+
+    /// Keeps in `file` the servers that it hears of, so that it can be opened again when all of `config`'s have gone.
+    pub fn open_remembering(host: Host, config: &ClientConfig, file: Option<PathBuf>) -> Self {
+        let (bearer, memory) = (Bearer::new(&config.token), file.map(|file| Memory::open(file, &config.servers)));
+        let servers = config.servers.iter().map(ToString::to_string);
+        let locator = Arc::new(Locator::new(host.clone(), servers, memory, bearer.clone()));
         let search = host.spawn(locator.clone().follow());
         Self { locator, bearer, patience: Some(Self::DEFAULT_PATIENCE), _search: Arc::new(search) }
     }
@@ -97,6 +105,10 @@ impl Connection {
     /// Every server that was configured or has been heard of.
     pub fn servers(&self) -> Vec<String> {
         self.locator.servers()
+    }
+
+    pub(crate) fn remember(&self, view: &hawser_api::pb::View) {
+        self.locator.remember(view);
     }
 
     pub fn channel(&self, address: &str) -> Authorized {

@@ -51,6 +51,7 @@ impl From<Error> for Failure {
                 | Refusal::QueuesChanged
                 | Refusal::UnknownNode(_)
                 | Refusal::MembersChanging(_)
+                | Refusal::Members(_)
                 | Refusal::MembersChanged
                 | Refusal::NotUnderstood { .. }
                 | Refusal::QueueFull { .. }

@@ -50,6 +50,10 @@ struct Door {
 
 impl Door {
     async fn serve(relay: Relay, socket: Box<dyn Socket>) {
+        // It could only call every token invalid, which clients believe. Hanging up sends them to the next server.
+        if relay.service.is_waiting() {
+            return;
+        }
         let (peer, random) = (socket.tcp().and_then(|tcp| tcp.peer_addr().ok()), relay.service.host.random());
         rpc::serve(socket, &Self { relay, peer: peer.map(|it| it.ip()) }, random).await;
     }

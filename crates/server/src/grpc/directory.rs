@@ -13,6 +13,7 @@ impl Edge {
             name: seat.member.name.clone(),
             address: seat.member.address.clone(),
             votes: seat.votes,
+            store: seat.id.0,
         };
         pb::View {
             epoch: self.0.machine.cluster().facts().identity.epoch,
@@ -39,18 +40,27 @@ impl pb::directory_server::Directory for Edge {
     }
 
     async fn inspect(&self, _: Request<pb::InspectRequest>) -> Answer<pb::ServerReport> {
-        let replica = &self.0.replica;
-        let (view, progress) = (replica.view().borrow().clone(), replica.progress());
-        let seat = view.seats.iter().find(|seat| seat.id == replica.id());
-        let cluster = self.0.machine.cluster().facts().identity.cluster;
+        let (service, store) = (&self.0, self.0.store.clone());
+        let space = service.host.blocking(move || Ok(store.space())).await?;
+        let (view, progress) = (service.view().borrow().clone(), service.replica.progress());
+        let administration = service.cluster().facts().administration.clone();
         Ok(Response::new(pb::ServerReport {
-            cluster: cluster.to_wire(),
-            name: seat.map(|seat| seat.member.name.clone()).unwrap_or_default(),
+            cluster: self.cluster_id(),
+            name: service.name(),
+            store: service.id().0,
             view: Some(self.describe(&view)),
             applied_index: progress.applied_index,
             snapshot_index: progress.snapshot_index,
-            version: env!("CARGO_PKG_VERSION").into(),
-            hadoop_addresses: self.0.hadoop_addresses(),
+            last_contact_ms: progress.last_contact.to_wire(),
+            version: hawser_model::VERSION.into(),
+            level: hawser_state::LEVEL,
+            level_in_use: administration.level,
+            disk: space.map(|it| pb::Disk { used_bytes: it.used_bytes, free_bytes: it.free_bytes }),
+            time_ms: service.host.unix_ms(),
+            change: administration.member_change.to_wire(),
+            backs_up: service.settings.backup.is_some(),
+            backup_failure: service.backup_failure.lock().clone(),
+            hadoop_addresses: service.hadoop_addresses(),
         }))
     }
 }

@@ -4,6 +4,7 @@ mod administration;
 mod applications;
 mod directory;
 mod masters;
+mod members;
 mod nodes;
 mod queues;
 
@@ -13,6 +14,7 @@ use hawser_api::pb::administration_server::AdministrationServer;
 use hawser_api::pb::applications_server::ApplicationsServer;
 use hawser_api::pb::directory_server::DirectoryServer;
 use hawser_api::pb::masters_server::MastersServer;
+use hawser_api::pb::members_server::MembersServer;
 use hawser_api::pb::nodes_server::NodesServer;
 use hawser_api::pb::queues_server::QueuesServer;
 use hawser_api::{Convert, MAX_REQUEST_BYTES};
@@ -53,7 +55,7 @@ pub(crate) fn routes(service: &Arc<Service>) -> Routes {
     }
     let routes =
         service.replica.routes().add_service(guarded!(DirectoryServer)).add_service(guarded!(ApplicationsServer));
-    let routes = routes.add_service(guarded!(AdministrationServer));
+    let routes = routes.add_service(guarded!(AdministrationServer)).add_service(guarded!(MembersServer));
     routes.add_service(guarded!(MastersServer)).add_service(guarded!(NodesServer)).add_service(guarded!(QueuesServer))
 }
 
@@ -85,6 +87,7 @@ impl From<Error> for Status {
                 Refusal::Queue(_)
                 | Refusal::QueuesChanged
                 | Refusal::MembersChanging(_)
+                | Refusal::Members(_)
                 | Refusal::MembersChanged
                 | Refusal::NotUnderstood { .. }
                 | Refusal::ForeignLabel { .. }

@@ -6,6 +6,7 @@ mod deadlines;
 mod links;
 mod liveness;
 mod proposals;
+mod steward;
 mod watchers;
 
 use std::collections::BTreeMap;
@@ -41,6 +42,8 @@ pub(crate) struct Leader {
     pub cursors: Mutex<BTreeMap<AttemptId, Cursor>>,
     /// Rung when something outside the log calls for a new round.
     pub wake: Notify,
+    /// Rung when a change of servers has been begun.
+    pub members_changing: Notify,
     /// Dropped once the next round has been committed, or has found nothing to do.
     plan_waiters: Mutex<Vec<oneshot::Sender<()>>>,
     ended: CancellationToken,
@@ -113,11 +116,16 @@ async fn lead(service: &Service, term: Term) -> Result<(), NotLeader> {
         watchers: Watchers::default(),
         cursors: Mutex::default(),
         wake: Notify::new(),
+        members_changing: Notify::new(),
         plan_waiters: Mutex::default(),
         ended: CancellationToken::new(),
     });
     service.machine.leader.send_replace(Some(leader.clone()));
     let _tenure = Tenure(service);
     tracing::info!(term = term.0, "leading");
-    cycle::run(service, &leader, inbox).await
+    tokio::select! {
+        biased;
+        ended = cycle::run(service, &leader, inbox) => ended,
+        ended = steward::run(service, &leader) => ended,
+    }
 }

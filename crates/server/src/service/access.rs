@@ -57,6 +57,9 @@ pub(super) fn admin<'a>(caller: &'a Principal, deed: &str) -> Result<&'a User> {
 impl Service {
     /// Any replica can tell, without its quorum.
     pub fn authenticate(&self, token: Option<&str>) -> Result<Principal> {
+        if self.is_waiting() {
+            return Err(Error::NotYet("it has no data, and waits for `hawser member add` or `replace`".into()));
+        }
         let principal = token.and_then(|token| token::verify(&self.cluster().facts().identity.key, token));
         principal.filter(|it| !self.is_outdated(it)).ok_or(Error::Unauthenticated)
     }

@@ -2,8 +2,10 @@
 
 mod access;
 mod applications;
+mod examination;
 mod managers;
 mod masters;
+mod members;
 mod nodes;
 mod queues;
 mod reports;
@@ -17,17 +19,20 @@ use std::time::Duration;
 use hawser_config::ServerSettings;
 use hawser_host::Host;
 use hawser_model::{HostLists, Invalid, User};
-use hawser_raft::{NotLeader, Replica, ServerId, View};
+use hawser_raft::{NotLeader, Replica, ServerId, Store, View};
 use hawser_state::command::Audited;
 use hawser_state::{Cluster, Command, Refusal, Reply};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 pub use managers::{Holdings, Instructions};
 pub use masters::{Exchange, Mail, Wait};
+pub use members::{Outlook, Wish};
 pub use queues::Queueing;
 pub use reports::{Answer, Query, Unless};
 
+use crate::JoinKey;
 use crate::leader::Leader;
 use crate::machine::Machine;
 
@@ -38,7 +43,11 @@ pub struct Service {
     pub host: Host,
     pub(crate) replica: Replica,
     pub(crate) machine: Arc<Machine>,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) join_key: JoinKey,
     pub settings: ServerSettings,
+    /// Why the last scheduled backup failed, if it did.
+    pub(crate) backup_failure: Mutex<Option<String>>,
     /// From this server's files, for a cluster that has none yet.
     pub(crate) first_hosts: Option<Arc<HostLists>>,
 }
@@ -76,6 +85,11 @@ impl Service {
 
     pub fn id(&self) -> ServerId {
         self.replica.id()
+    }
+
+    /// Whether it has yet to be sent the cluster's state, and so can answer nobody.
+    pub fn is_waiting(&self) -> bool {
+        !self.machine.has_state()
     }
 
     /// Empty until it is a member.

@@ -1,0 +1,51 @@
+//! Backups, and the two ways back for a cluster that has lost its quorum for good.
+
+mod format;
+mod revival;
+pub(crate) mod schedule;
+
+use std::io;
+use std::path::Path;
+
+use futures_util::stream::BoxStream;
+use hawser_model::{Principal, UnixMs};
+use hawser_state::Cluster;
+
+pub use format::{Backup, looks_like_one};
+pub use revival::{Recovery, restore};
+
+use crate::service::{Result, Service};
+
+/// Reads the whole file, and runs the invariant checker on the state in it.
+pub fn verify(path: &Path) -> io::Result<Backup> {
+    let backup = format::read(path, |_| Ok(()))?;
+    match Cluster::new(backup.facts.clone()).check().first() {
+        Some(violation) => {
+            Err(io::Error::new(io::ErrorKind::InvalidData, format!("in the backup {}, {violation}", path.display())))
+        }
+        None => Ok(backup),
+    }
+}
+
+impl Service {
+    /// Of this replica as it is now.
+    fn backup_pieces(&self) -> format::Pieces {
+        let facts = self.cluster().facts().clone();
+        format::write(facts, self.machine.archive.clone(), &self.join_key, UnixMs(self.host.unix_ms()))
+    }
+
+    /// It holds everything that was acknowledged before the call.
+    pub async fn backup(&self, caller: &Principal) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        // A backup holds every key, so taking one is recorded. That commit also shows that this server leads.
+        self.note(caller, "take a backup".into()).await?;
+        let (host, mut pieces) = (self.host.clone(), self.backup_pieces());
+        Ok(Box::pin(async_stream::try_stream! {
+            loop {
+                let (piece, rest) = host.blocking(move || Ok((pieces.next().transpose()?, pieces))).await?;
+                let Some(piece) = piece else { break };
+                pieces = rest;
+                yield piece;
+            }
+        }))
+    }
+}

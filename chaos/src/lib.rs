@@ -2,6 +2,7 @@
 //! real processes. They share a workload of ordinary clients, the history that it records, and the judge of that
 //! history. Neither has a hook that changes how Hawser behaves.
 
+mod admin;
 mod history;
 mod judge;
 pub mod real;

@@ -1,21 +1,19 @@
 //! Doing a fault, and mending it.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hawser_dev::{Error, Kind, Signal};
+use hawser_dev::{Kind, Signal};
 use rustix::process::{Pid, kill_process};
-use tokio::time::{sleep, timeout};
-use walkdir::WalkDir;
+use tokio::time::sleep;
 
 use super::FaultKind::{self, *};
 use super::RealCluster;
 use super::cluster::clock_file;
 use super::proxy::Rule;
+use super::stores::copy_into;
 use crate::Event;
 
 /// How long the cluster may take to have a leader again once a fault is mended.
@@ -48,7 +46,7 @@ impl RealCluster {
     pub async fn inflict<T>(&self, fault: &Fault, meanwhile: impl Future<Output = T>) -> Result<T> {
         let target = match (&fault.target, fault.kind) {
             (Some(target), _) => Some(target.clone()),
-            (None, PowerCut | KillAllServers) => Some("servers".into()),
+            (None, PowerCut | KillAllServers | BackUp) => Some("servers".into()),
             (None, KillServer | FreezeServer | DamageStore | WipeStore) => self.pick(self.names(Kind::Server)),
             (None, ClockJump) => self.pick([self.names(Kind::Server), self.names(Kind::Node)].concat()),
             (None, kind @ (KillMaster | FreezeMaster | KillContainer)) => {
@@ -145,7 +143,10 @@ impl RealCluster {
                 disk.set_full(false);
                 result
             }
-            DamageStore | WipeStore => self.with_a_ruined_store(target, fault.kind == WipeStore, meanwhile).await?,
+            DamageStore => self.with_a_damaged_store(target, meanwhile).await?,
+            WipeStore | RejoinServer | TransferLead | BackUp | DrainNode => {
+                return self.operate(fault, target, meanwhile).await;
+            }
             ClockJump => {
                 anyhow::ensure!(self.has_faulty_clocks, "this cluster has no faulty clocks");
                 self.set_clock(target, self.pick(vec!["+2y", "-1h"]).unwrap_or_default())?;
@@ -199,73 +200,12 @@ impl RealCluster {
         Ok(hawser_config::write_private(&clock_file(self.dev(), name), offset.as_bytes())?)
     }
 
-    async fn end(&self, name: &str, signal: Signal) -> Result<()> {
+    pub(super) async fn end(&self, name: &str, signal: Signal) -> Result<()> {
         self.dev().signal(name, signal).await?;
         while self.dev().pid(name).await?.is_some() {
             sleep(Duration::from_millis(1)).await;
         }
         Ok(())
-    }
-
-    /// The server must refuse to start, and say why, or else be none the worse. One that refuses gets back its folder
-    /// as it was when it stopped, which is safe as it has promised nothing since.
-    async fn with_a_ruined_store<T>(&self, server: &str, wipes: bool, meanwhile: impl Future<Output = T>) -> Result<T> {
-        let (data, kept) = (self.dev().layout.data(server), self.dev().layout.0.join(format!("{server}.kept")));
-        self.end(server, Signal::KILL).await?;
-        fs::create_dir(&kept)?;
-        copy_into(&data, &kept)?;
-        if wipes { empty(&data) } else { self.damage(&data) }?;
-        let refusal = match timeout(Duration::from_secs(10), self.restart(server)).await {
-            // It listens before it has read its snapshot and its log.
-            Ok(Ok(())) if self.comes_to_answer(server).await? => None,
-            Ok(Ok(()) | Err(Error::Exited { .. })) => Some(self.last_words(server)),
-            Ok(Err(error)) => return Err(error.into()),
-            Err(_) => Some("it neither starts nor exits".into()),
-        };
-        match &refusal {
-            None if wipes => self.history().violation(format_args!("{server} runs on a wiped store")),
-            Some(words) if !words.contains(&*data.to_string_lossy()) => {
-                self.history().violation(format_args!("{server} refused its store without naming it: {words}"));
-            }
-            _ => {}
-        }
-        let result = meanwhile.await;
-        if refusal.is_some() {
-            self.end(server, Signal::KILL).await?;
-            empty(&data)?;
-            copy_into(&kept, &data)?;
-        }
-        fs::remove_dir_all(kept)?;
-        Ok(result)
-    }
-
-    async fn comes_to_answer(&self, server: &str) -> Result<bool> {
-        while self.dev().pid(server).await?.is_some() {
-            if self
-                .client()
-                .status()
-                .await
-                .is_ok_and(|it| it.servers.iter().any(|it| it.name == server && it.own.is_ok()))
-            {
-                return Ok(true);
-            }
-            sleep(Duration::from_millis(10)).await;
-        }
-        Ok(false)
-    }
-
-    /// Overwrites up to 4 KiB somewhere in one of the store's files.
-    fn damage(&self, data: &Path) -> Result<()> {
-        let files =
-            WalkDir::new(data).sort_by_file_name().into_iter().flatten().filter(|entry| entry.file_type().is_file());
-        let files = files
-            .filter_map(|file| Some((file.metadata().ok()?.len(), file.into_path())))
-            .filter(|(length, _)| *length > 0);
-        let (length, path) = self.pick(files.collect()).context("the store has no files")?;
-        let offset = self.pick(Vec::from_iter((0..length).step_by(4096))).unwrap_or(0);
-        let file = fs::File::options().write(true).open(path)?;
-        file.write_all_at(&vec![0x5a; (length - offset).min(4096) as usize], offset)?;
-        Ok(file.sync_all()?)
     }
 }
 
@@ -276,28 +216,4 @@ impl Drop for Thaw {
     fn drop(&mut self) {
         signal_all(self.0.drain(..), Signal::CONT);
     }
-}
-
-/// Durably, as a power cut may come next.
-fn copy_into(source: &Path, target: &Path) -> Result<()> {
-    for entry in WalkDir::new(source).contents_first(true) {
-        let entry = entry?;
-        let copy = target.join(entry.path().strip_prefix(source)?);
-        match entry.file_type().is_dir() {
-            true => fs::create_dir_all(&copy)?,
-            false => fs::create_dir_all(copy.parent().unwrap_or(target))
-                .and_then(|()| fs::write(&copy, fs::read(entry.path())?))?,
-        }
-        fs::File::open(copy)?.sync_all()?;
-    }
-    Ok(())
-}
-
-/// The folder itself stays, as it may be a mount point.
-fn empty(folder: &Path) -> Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
-    }
-    Ok(())
 }

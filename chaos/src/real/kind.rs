@@ -41,12 +41,16 @@ kinds! {
     FullDisk = "full-disk", 1;
     DamageStore = "damage-store", 1;
     WipeStore = "wipe-store", 1;
+    RejoinServer = "rejoin-server", 2;
+    TransferLead = "transfer-lead", 1;
+    BackUp = "back-up", 1;
     ClockJump = "clock-jump", 1;
     KillAgent = "kill-agent", 2;
     FreezeNode = "freeze-node", 1;
     IsolateNode = "isolate-node", 1;
     KillNode = "kill-node", 1;
     WipeNode = "wipe-node", 1;
+    DrainNode = "drain-node", 1;
     KillMaster = "kill-master", 1;
     FreezeMaster = "freeze-master", 1;
     KillContainer = "kill-container", 1;

@@ -6,8 +6,10 @@ mod disk;
 mod faults;
 mod kind;
 mod marks;
+mod operations;
 mod proxy;
 mod scenario;
+mod stores;
 mod timeline;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! The cluster that a seed draws, and the starting and killing of its processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +9,14 @@ use hawser_config::{HadoopServerSettings, ServerSettings};
 use hawser_model::{NodeSpec, Principal, QueueTree, Resources};
 use hawser_node::Agent;
 use hawser_raft::Identity;
-use hawser_server::{Founding, Server};
+use hawser_server::{Founding, JoinKey, Server};
 use hawser_world::{Disk, Process, World};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::machine::Machine;
 use super::replicas::Replicas;
-use crate::History;
+use crate::{Event, History};
 
 /// Long enough for a node to find that the server it watched has frozen too.
 pub(super) const NODE_EXPIRY: Duration = Duration::from_secs(8);
@@ -24,7 +24,12 @@ pub(super) const NODE_EXPIRY: Duration = Duration::from_secs(8);
 pub(super) struct Cluster {
     pub world: World,
     pub history: History,
-    pub servers: BTreeMap<String, (Identity, Disk)>,
+    /// The machines that hold a server, or could.
+    servers: BTreeMap<String, Arc<Mutex<Folder>>>,
+    /// As of the last change that was acknowledged.
+    pub members: Mutex<BTreeSet<String>>,
+    pub founders: usize,
+    join_key: JoinKey,
     pub nodes: BTreeMap<String, Machine>,
     pub person: ClientConfig,
     /// Whether its history is small enough to drop applications.
@@ -35,7 +40,15 @@ pub(super) struct Cluster {
     replicas: Replicas,
 }
 
-fn address(name: &str) -> String {
+#[derive(Clone, Default)]
+struct Folder {
+    /// `None` while it is empty.
+    identity: Option<Identity>,
+    disk: Disk,
+    is_removed: bool,
+}
+
+pub(super) fn address(name: &str) -> String {
     format!("{name}:1")
 }
 
@@ -50,10 +63,14 @@ impl Cluster {
         for (position, name) in names.iter().enumerate() {
             let disk = Disk::default();
             let identity = founding.seed(position, disk.mount(&init)).await.expect("a new disk is sound");
-            servers.insert(name.clone(), (identity, disk));
+            servers.insert(
+                name.clone(),
+                Arc::new(Mutex::new(Folder { identity: Some(identity), disk, is_removed: false })),
+            );
         }
+        servers.extend((count + 1..=count + 2).map(|number| (format!("server-{number}"), Arc::default())));
         let credential = |principal| ClientConfig {
-            servers: names.iter().filter_map(|name| address(name).parse().ok()).collect(),
+            servers: servers.keys().filter_map(|name| address(name).parse().ok()).collect(),
             token: founding.token(&principal).parse().unwrap_or_default(),
         };
         let node = |number| {
@@ -73,12 +90,15 @@ impl Cluster {
             hadoop: HadoopServerSettings { master_token_interval: world.millis(1000..=8000), ..Default::default() },
             ..ServerSettings::default()
         };
-        tracing::info!(servers = servers.len(), nodes = nodes.len(), ?settings, "the cluster");
+        tracing::info!(servers = count, nodes = nodes.len(), ?settings, "the cluster");
         Self {
             person: credential(Principal::Person { user: "sim".parse().expect("it is a plain name"), is_admin: true }),
             node_credential: credential(Principal::Node),
             replicas: Replicas::new(history.clone()),
             processes: Mutex::default(),
+            members: Mutex::new(names.into_iter().collect()),
+            founders: count,
+            join_key: founding.join_key(),
             world,
             history,
             servers,
@@ -92,6 +112,26 @@ impl Cluster {
         self.servers.keys().chain(self.nodes.keys()).for_each(|name| self.start(name));
     }
 
+    pub fn server_names(&self) -> Vec<String> {
+        self.servers.keys().cloned().collect()
+    }
+
+    pub fn disk(&self, server: &str) -> Disk {
+        self.servers[server].lock().disk.clone()
+    }
+
+    pub fn last_leader(&self) -> Option<String> {
+        let mut latest_first = self.history.records().into_iter().rev();
+        latest_first.find_map(|record| if let Event::Leader { name, .. } = record.event { Some(name) } else { None })
+    }
+
+    /// Starts a server on an empty folder, whatever it had.
+    pub fn start_afresh(&self, name: &str) {
+        self.process(name).kill();
+        *self.servers[name].lock() = Folder::default();
+        self.start(name);
+    }
+
     pub fn process(&self, name: &str) -> Process {
         self.processes.lock()[name].clone()
     }
@@ -103,26 +143,37 @@ impl Cluster {
             let process = self.world.process(name, name);
             processes.insert(name.into(), process.clone());
             match self.servers.get(name) {
-                Some((identity, disk)) => self.run_server(process, identity.clone(), disk.clone()),
+                Some(folder) if folder.lock().is_removed => process.kill(),
+                Some(folder) => self.run_server(process, folder.clone()),
                 None => self.run_agent(process, self.nodes[name].clone()),
             }
         }
     }
 
-    fn run_server(&self, process: Process, identity: Identity, disk: Disk) {
+    fn run_server(&self, process: Process, folder: Arc<Mutex<Folder>>) {
+        let (Folder { identity, disk, .. }, join_key) = (folder.lock().clone(), self.join_key.clone());
         let (host, settings, replicas, history) =
             (process.host(), self.settings.clone(), self.replicas.clone(), self.history.clone());
         process.host().detach(async move {
             let failure = async {
                 let listener = host.listen(&address(process.name())).await?;
-                let server = Arc::new(Server::start(host, identity, disk.mount(&process), settings).await?);
+                let store = disk.mount(&process);
+                let is_blank = hawser_raft::is_blank(&store)?;
+                let identity = identity.filter(|_| !is_blank).unwrap_or_else(|| join_key.identity(&host));
+                folder.lock().identity = Some(identity.clone());
+                let server = Arc::new(Server::start(host, identity, store, settings).await?);
                 let _serving = hawser_hadoop::on_server(&server, listener, Vec::new());
                 replicas.watch(&process, &server);
-                Err::<(), _>(server.failure().await)
+                tokio::select! {
+                    biased;
+                    error = server.failure() => Err(error),
+                    cause = server.dismissal() => Ok(cause),
+                }
             };
-            let cause = failure.await.err().map(|error| error.to_string()).unwrap_or_default();
-            tracing::warn!(cause, "the server has stopped");
-            if !disk.has_failed() {
+            let ending = failure.await;
+            folder.lock().is_removed = ending.is_ok();
+            tracing::warn!(?ending, "the server has stopped");
+            if let Some(cause) = ending.err().filter(|_| !disk.has_failed()) {
                 history.violation(format_args!("{} stopped, though its disk is sound: {cause}", process.name()));
             }
             process.kill();
@@ -158,7 +209,7 @@ impl Cluster {
                 .iter()
                 .find(|(_, machine)| !machine.is_empty())
                 .map(|(name, _)| format!("{name} has containers, or their files"));
-            let Some(unrest) = leftover.or_else(|| self.replicas.unrest(self.servers.len())) else { return };
+            let Some(unrest) = leftover.or_else(|| self.replicas.unrest(&self.members.lock())) else { return };
             if Instant::now() > deadline {
                 return self.history.violation(format_args!("after all the work has ended, {unrest}"));
             }

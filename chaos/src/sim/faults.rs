@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{Cluster, NODE_EXPIRY};
+use super::operations::operate;
 use crate::Event;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     CrashServer,
     PowerCutServer,
     CrashAllServers,
@@ -38,6 +39,13 @@ enum Kind {
     WipeNode,
     KillMaster,
     KillContainer,
+    AddServer,
+    RemoveServer,
+    ReplaceServer,
+    WipeServer,
+    TransferLead,
+    BackUp,
+    DrainNode,
 }
 
 use Kind::*;
@@ -62,7 +70,9 @@ const HARMLESS: [Kind; 17] = [
     RestartAgent,
     PauseMaster,
 ];
-const HARMFUL: [Kind; 7] = [IsolateServer, PauseAgent, IsolateNode, PowerCutNode, WipeNode, KillMaster, KillContainer];
+const OPERATIONS: [Kind; 6] = [AddServer, RemoveServer, ReplaceServer, WipeServer, TransferLead, BackUp];
+const HARMFUL: [Kind; 8] =
+    [DrainNode, IsolateServer, PauseAgent, IsolateNode, PowerCutNode, WipeNode, KillMaster, KillContainer];
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -81,7 +91,7 @@ pub(super) async fn inflict(cluster: &Arc<Cluster>, duration: Duration) {
         let has_any = world.chance(60);
         move |_| has_any
     });
-    let kinds: Vec<_> = HARMLESS.into_iter().chain(harmful).filter(|_| world.chance(50)).collect();
+    let kinds: Vec<_> = HARMLESS.into_iter().chain(OPERATIONS).chain(harmful).filter(|_| world.chance(50)).collect();
     let (busy, mut faults, longest_gap) = (Arc::new(Mutex::new(BTreeSet::new())), Vec::new(), world.number(200..=1500));
     while Instant::now() < end {
         let kind = world.pick(kinds.iter().copied()).unwrap_or(CrashServer);
@@ -90,7 +100,14 @@ pub(super) async fn inflict(cluster: &Arc<Cluster>, duration: Duration) {
             busy.lock().extend(targets.clone());
             let (cluster, busy) = (cluster.clone(), busy.clone());
             faults.push(Host::current().spawn(async move {
-                Strike { cluster: &cluster, target: &targets[0] }.deal(kind).await;
+                match kind == DrainNode || OPERATIONS.contains(&kind) {
+                    true => operate(&cluster, kind, &targets[0]).await,
+                    false => {
+                        Strike { cluster: &cluster, target: &targets[0], servers: cluster.server_names() }
+                            .deal(kind)
+                            .await
+                    }
+                }
                 busy.lock().retain(|name| !targets.contains(name));
             }));
         }
@@ -102,33 +119,36 @@ pub(super) async fn inflict(cluster: &Arc<Cluster>, duration: Duration) {
 }
 
 fn targets(cluster: &Cluster, kind: Kind) -> Vec<String> {
-    let (world, servers) = (&cluster.world, cluster.servers.keys().cloned());
-    let leader = || {
-        let mut latest_first = cluster.history.records().into_iter().rev();
-        latest_first.find_map(|record| if let Event::Leader { name, .. } = record.event { Some(name) } else { None })
-    };
+    let (world, members) = (&cluster.world, cluster.members.lock().clone());
+    // Sometimes one that is joining, or has left.
+    let servers =
+        if kind == CrashAllServers || world.chance(20) { cluster.server_names() } else { Vec::from_iter(members) }
+            .into_iter();
     Vec::from_iter(match kind {
         CrashAllServers => return servers.collect(),
-        RestartAgent | PauseAgent | PauseMaster | IsolateNode | PowerCutNode | WipeNode | KillMaster
+        // One of these at a time, whatever else befalls the servers.
+        _ if OPERATIONS.contains(&kind) => Some("the administrator".into()),
+        DrainNode | RestartAgent | PauseAgent | PauseMaster | IsolateNode | PowerCutNode | WipeNode | KillMaster
         | KillContainer => world.pick(cluster.nodes.keys().cloned()),
         ClockJump | DelayMessages | DropMessages => world.pick(servers.chain(cluster.nodes.keys().cloned())),
-        _ => world.chance(60).then(leader).flatten().or_else(|| world.pick(servers)),
+        _ => world.chance(60).then(|| cluster.last_leader()).flatten().or_else(|| world.pick(servers)),
     })
 }
 
 struct Strike<'a> {
     cluster: &'a Cluster,
     target: &'a str,
+    servers: Vec<String>,
 }
 
 impl Strike<'_> {
     fn everyone_else(&self) -> Vec<&str> {
-        let machines = self.cluster.servers.keys().chain(self.cluster.nodes.keys()).map(String::as_str);
+        let machines = self.servers.iter().chain(self.cluster.nodes.keys()).map(String::as_str);
         machines.chain(["clients"]).filter(|machine| *machine != self.target).collect()
     }
 
     fn peers(&self) -> Vec<&str> {
-        self.cluster.servers.keys().map(String::as_str).filter(|machine| *machine != self.target).collect()
+        self.servers.iter().map(String::as_str).filter(|machine| *machine != self.target).collect()
     }
 
     /// Sets the links from the target to `others`, or back, or both, for a while.
@@ -141,7 +161,7 @@ impl Strike<'_> {
     }
 
     async fn deal(&self, kind: Kind) {
-        let Self { cluster, target } = *self;
+        let Self { cluster, target, .. } = *self;
         let (world, history, process) = (&cluster.world, &cluster.history, cluster.process(target));
         let can_expire =
             matches!(kind, PauseServer | CrashAllServers | IsolateServer | PauseAgent | IsolateNode | PowerCutNode);
@@ -159,7 +179,7 @@ impl Strike<'_> {
         let aftermath = lasts + NODE_EXPIRY * 2;
         match kind {
             // A server that is alone keeps its quorum, and to it the nodes have fallen silent.
-            IsolateServer if cluster.servers.len() == 1 => {
+            IsolateServer if cluster.founders == 1 || cluster.members.lock().len() <= 2 => {
                 cluster.nodes.keys().for_each(|node| history.harm(node, aftermath))
             }
             PauseAgent | IsolateNode if lasts < NODE_EXPIRY / 5 => {}
@@ -175,9 +195,9 @@ impl Strike<'_> {
                 sleep(lasts).await;
             }
             CrashAllServers => {
-                cluster.servers.keys().for_each(|server| cluster.process(server).kill());
+                self.servers.iter().for_each(|server| cluster.process(server).kill());
                 sleep(lasts).await;
-                for server in cluster.servers.keys() {
+                for server in self.servers.iter() {
                     cluster.start(server);
                     sleep(world.millis(0..=300)).await;
                 }
@@ -233,7 +253,7 @@ impl Strike<'_> {
                 process.shift_clock(0);
             }
             SlowDisk | FullDisk | FailingDisk => {
-                let disk = &cluster.servers[target].1;
+                let disk = cluster.disk(target);
                 disk.set_fault(Some(match kind {
                     SlowDisk => DiskFault::Slow(world.millis(10..=800)),
                     FullDisk => DiskFault::Full,
@@ -246,6 +266,7 @@ impl Strike<'_> {
                     process.kill();
                 }
             }
+            AddServer | RemoveServer | ReplaceServer | WipeServer | TransferLead | BackUp | DrainNode => {}
             KillMaster | KillContainer => victim.into_iter().for_each(|(id, _)| cluster.nodes[target].kill(id)),
         }
         cluster.start(target);

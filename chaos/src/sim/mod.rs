@@ -3,6 +3,7 @@
 mod cluster;
 mod faults;
 mod machine;
+mod operations;
 mod replicas;
 
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Looks inside every replica after each of its steps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use hawser_server::Server;
@@ -47,17 +47,25 @@ impl Replicas {
         });
     }
 
-    /// What keeps the replicas from being at rest: all of them up, equal, and with every counter at zero.
-    pub fn unrest(&self, expected: usize) -> Option<String> {
-        let servers: Vec<_> = self.servers.lock().values().filter_map(Weak::upgrade).collect();
+    /// What keeps the replicas from being at rest: the members up and no others, equal, and with every counter at zero.
+    pub fn unrest(&self, members: &BTreeSet<String>) -> Option<String> {
+        let running = self.servers.lock().clone().into_iter().filter_map(|(name, it)| Some((name, it.upgrade()?)));
+        let (names, servers): (BTreeSet<_>, Vec<_>) = running.filter(|(_, it)| !it.service().is_waiting()).unzip();
+        let is_settled = |server: &Arc<Server>| {
+            let view = server.service().view().borrow().clone();
+            !view.is_joint
+                && view.seats.iter().all(|it| it.votes)
+                && view.seats.iter().map(|it| &it.member.name).eq(members)
+        };
         let states: Vec<_> = servers.iter().map(|server| server.inspect(|_, cluster| cluster.clone())).collect();
-        let index = states.first()?.index();
+        let Some(index) = states.first().map(|it| it.index()) else { return Some("no server runs".into()) };
         let is_empty = index.used == Default::default()
             && index.demand == Demand::default()
             && index.unlaunched.is_empty()
             && states[0].facts().leftovers.is_empty();
         match () {
-            () if states.len() < expected => Some("a server is down".into()),
+            () if names != *members => Some(format!("the servers that run are {names:?}, and the members {members:?}")),
+            () if !servers.iter().all(is_settled) => Some("a change of the servers is half made".into()),
             () if states.iter().any(|state| *state != states[0]) => Some("the replicas differ".into()),
             () => (!is_empty).then(|| format!("counters are not zero: {:?}, {:?}", index.used, index.demand)),
         }

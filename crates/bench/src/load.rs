@@ -63,6 +63,11 @@ impl Executor for NoProcesses {
 impl SimulatedNodes {
     /// They have the label `simulated`, so that real work stays off them. `node_file` gives the servers and the token.
     pub async fn join(client: &Client, node_file: &Path, load: Load) -> Result<Self> {
+        Self::join_with(client, node_file, load, 128).await
+    }
+
+    /// Each has room for `slots` tasks.
+    pub(crate) async fn join_with(client: &Client, node_file: &Path, load: Load, slots: u64) -> Result<Self> {
         let config = NodeConfig::read(node_file)?.cluster;
         let (mut agents, numbers) = (Vec::new(), Vec::from_iter(0..load.nodes));
         for group in numbers.chunks(load.nodes_per_connection.max(1)) {
@@ -74,7 +79,7 @@ impl SimulatedNodes {
                     ..NodeSpec::new(
                         format!("simulated-{number}").parse()?,
                         format!("simulated-{number}.invalid:7110"),
-                        Resources::new(128 << 10, 128),
+                        Resources::new(slots << 10, slots),
                     )
                 };
                 agents.push(

@@ -170,6 +170,11 @@ impl DevCluster {
         self.start_all(&[self.site(name)?]).await
     }
 
+    /// Stops one process. A node's containers run on.
+    pub async fn stop(&self, name: &str) -> Result<()> {
+        Ok(process::stop(&self.layout.data(&self.site(name)?.name)).await?)
+    }
+
     /// Starts a new server, which waits to be made a member.
     pub async fn add_server(&self) -> Result<Site> {
         let site = self.layout.add_server(self.next_address()?)?;

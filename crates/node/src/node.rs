@@ -72,7 +72,8 @@ impl Node {
         let shuffle = Shuffle::new(host.clone(), local.clone(), spec.host_and_port().1);
         let journal = Box::new(FileJournal { host: host.clone(), path: config.data.join("journal") });
         tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, executor = spec.executor, why_no_cgroups, "node started");
-        let agent = Agent::start(Connection::open(host.clone(), &config.cluster), spec, journal, executor).await?;
+        let servers = Connection::open_remembering(host.clone(), &config.cluster, Some(config.data.join("servers")));
+        let agent = Agent::start(servers, spec, journal, executor).await?;
         let routes =
             agent.routes().add_service(logs::service(host.clone(), logs.clone(), store.clone(), agent.window()));
         let listener = edges(&host, agent.desk(), services, listener);

@@ -34,6 +34,23 @@ enum Work {
         #[command(flatten)]
         load: LoadArgs,
     },
+    /// The pause in grants when the lead is handed over, and when servers are added, removed and replaced, under load
+    #[command(mut_arg("nodes", |it| it.default_value("100")), mut_arg("masters", |it| it.default_value("4")))]
+    #[command(mut_arg("window", |it| it.default_value("100")))]
+    Members {
+        #[arg(long, default_value_t = 50, value_name = "N")]
+        handovers: usize,
+        #[command(flatten)]
+        load: LoadArgs,
+    },
+    /// How long a new server takes to join a large cluster, and a backup of it takes
+    #[command(mut_arg("masters", |it| it.hide(true)), mut_arg("window", |it| it.hide(true)))]
+    Join {
+        #[arg(long, default_value_t = 1_000_000, value_name = "N")]
+        containers: u32,
+        #[command(flatten)]
+        load: LoadArgs,
+    },
     /// Containers granted, released and confirmed each second, on simulated nodes
     Throughput {
         #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
@@ -131,6 +148,10 @@ impl Bench {
                 Work::Failover { kills, freezes, load } => {
                     hawser_bench::failover(&rig(0).await?, Failover { kills, freezes, load: load.into() }).await
                 }
+                Work::Members { handovers, load } => {
+                    hawser_bench::members(&rig(0).await?, handovers, load.into()).await
+                }
+                Work::Join { containers, load } => hawser_bench::join(&rig(0).await?, containers, load.into()).await,
                 Work::Throughput { duration, load } => {
                     hawser_bench::throughput(&rig(0).await?, load.into(), duration).await
                 }

@@ -26,6 +26,12 @@ pub enum Dev {
         #[command(flatten)]
         folder: Folder,
     },
+    /// Stop one process. A node's containers run on
+    Stop {
+        name: String,
+        #[command(flatten)]
+        folder: Folder,
+    },
     /// Start one more process
     Add {
         kind: Addition,
@@ -99,6 +105,11 @@ impl Dev {
             Self::Start { name, folder } => {
                 let cluster = folder.cluster()?;
                 cluster.start(&name).await?;
+                show_one(&cluster, &cluster.site(&name)?, common).await
+            }
+            Self::Stop { name, folder } => {
+                let cluster = folder.cluster()?;
+                cluster.stop(&name).await?;
                 show_one(&cluster, &cluster.site(&name)?, common).await
             }
             Self::Add { kind: Addition::Node, folder } => {

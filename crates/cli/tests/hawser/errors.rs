@@ -80,7 +80,7 @@ async fn a_daemon_that_cannot_start_says_why() {
         start().await.fails(2, "unknown key `lisen`");
         std::fs::write(&config, text).unwrap();
     }
-    std::fs::remove_dir_all(cluster.dev.layout.data("server-1")).unwrap();
+    std::fs::remove_file(cluster.dev.layout.data("server-1").join("identity")).unwrap();
     cluster.hawser(&["server", "start", "$T/cluster/server-1.toml"]).await.fails(2, "holds no server's data");
     cluster.hawser(&["init", "$T/cluster"]).await.fails(2, "already holds a cluster");
 }

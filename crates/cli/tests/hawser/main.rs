@@ -2,6 +2,7 @@
 
 mod access;
 mod allocate;
+mod backups;
 mod chaos;
 mod delegation;
 mod errors;
@@ -15,6 +16,7 @@ mod images;
 mod import;
 mod isolation;
 mod logs;
+mod members;
 mod node;
 mod queues;
 mod run;

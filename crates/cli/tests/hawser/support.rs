@@ -168,7 +168,11 @@ impl Cluster {
     /// `$T` is the test's folder in a script that `run` is given.
     pub fn spawn(&self, arguments: &[&str]) -> tokio::process::Child {
         let arguments = arguments.iter().map(|argument| argument.replace("$T", self.folder.path().to_str().unwrap()));
-        command(arguments).env("HAWSER_CONFIG", self.dev.layout.client_config()).spawn().unwrap()
+        command(arguments)
+            .env("HAWSER_CONFIG", self.dev.layout.client_config())
+            .env("XDG_CACHE_HOME", self.path("cache"))
+            .spawn()
+            .unwrap()
     }
 
     pub async fn hawser(&self, arguments: &[&str]) -> Ran {

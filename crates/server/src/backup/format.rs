@@ -64,9 +64,10 @@ pub fn looks_like_one(path: &Path) -> bool {
 }
 
 /// Gives the frames of a file whose hash is right.
-fn open_whole(path: &Path) -> io::Result<io::Take<BufReader<File>>> {
-    let mut file = BufReader::new(File::open(path)?);
-    let (mut preamble, length) = (Vec::new(), file.get_ref().metadata()?.len());
+fn open_whole(file: impl Read + Seek) -> io::Result<io::Take<impl Read>> {
+    let mut file = BufReader::new(file);
+    let (mut preamble, length) = (Vec::new(), file.seek(io::SeekFrom::End(0))?);
+    file.rewind()?;
     (&mut file).take(PREAMBLE_BYTES).read_to_end(&mut preamble)?;
     let format = preamble.strip_prefix(SIGNATURE).and_then(|rest| rest.try_into().ok()).map(u32::from_le_bytes);
     match format.ok_or_else(|| bad("it is not a backup, or is cut short"))? {
@@ -84,8 +85,9 @@ fn open_whole(path: &Path) -> io::Result<io::Take<BufReader<File>>> {
     Ok(file.take(hashed - PREAMBLE_BYTES))
 }
 
-fn read_frames(path: &Path, mut keep: impl FnMut(BackupRecord) -> io::Result<()>) -> io::Result<Backup> {
-    let (mut file, mut length) = (open_whole(path)?, [0; 4]);
+/// The whole file is checked before `keep` is given the first record of its history.
+pub(super) fn read(file: impl Read + Seek, mut keep: impl FnMut(BackupRecord) -> io::Result<()>) -> io::Result<Backup> {
+    let (mut file, mut length) = (open_whole(file)?, [0; 4]);
     let (mut header, mut decoder, mut recorded) = (None, snapshot::Decoder::default(), BTreeSet::new());
     while file.limit() > 0 {
         file.read_exact(&mut length)?;
@@ -109,11 +111,4 @@ fn read_frames(path: &Path, mut keep: impl FnMut(BackupRecord) -> io::Result<()>
     facts.archive.retain(|archived| recorded.contains(&archived.id));
     let key = JoinKey { cluster: facts.identity.cluster, secret: Convert::from_wire(secret).map_err(bad)? };
     Ok(Backup { taken_at: UnixMs(taken_at), version, facts, key })
-}
-
-/// The whole file is checked before `keep` is given the first record of its history.
-pub(super) fn read(path: &Path, keep: impl FnMut(BackupRecord) -> io::Result<()>) -> io::Result<Backup> {
-    let named =
-        |error: io::Error| io::Error::new(error.kind(), format!("cannot use the backup {}: {error}", path.display()));
-    read_frames(path, keep).map_err(named)
 }

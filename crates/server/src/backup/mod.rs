@@ -4,7 +4,8 @@ mod format;
 mod revival;
 pub(crate) mod schedule;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use futures_util::stream::BoxStream;
@@ -17,14 +18,17 @@ pub use revival::{Recovery, restore};
 use crate::service::{Result, Service};
 
 /// Reads the whole file, and runs the invariant checker on the state in it.
-pub fn verify(path: &Path) -> io::Result<Backup> {
-    let backup = format::read(path, |_| Ok(()))?;
+pub fn verify_stream(file: impl Read + Seek) -> io::Result<Backup> {
+    let backup = format::read(file, |_| Ok(()))?;
     match Cluster::new(backup.facts.clone()).check().first() {
-        Some(violation) => {
-            Err(io::Error::new(io::ErrorKind::InvalidData, format!("in the backup {}, {violation}", path.display())))
-        }
+        Some(violation) => Err(io::Error::new(io::ErrorKind::InvalidData, violation.to_string())),
         None => Ok(backup),
     }
+}
+
+pub fn verify(path: &Path) -> io::Result<Backup> {
+    let named = |it: io::Error| io::Error::new(it.kind(), format!("cannot use the backup {}: {it}", path.display()));
+    File::open(path).and_then(verify_stream).map_err(named)
 }
 
 impl Service {

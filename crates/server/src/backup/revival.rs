@@ -58,7 +58,7 @@ pub async fn restore(
     drop(folder.take());
     let folder = Folder::make(data, backup.key.identity(host))?;
     let archive = Archive(History::new(folder.store.clone()));
-    let facts = format::read(file, |record| archive.import(record))?.facts;
+    let facts = format::read(std::fs::File::open(file)?, |record| archive.import(record))?.facts;
     let taken_at =
         humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + std::time::Duration::from_millis(backup.taken_at.0));
     let what = format!("restore the backup of {taken_at} on {}", member.name);

@@ -55,6 +55,9 @@ pub struct View {
 }
 
 impl View {
+    /// The longest that it names a leader that has gone, or has lost its quorum.
+    pub const STALE_FOR: Duration = DOUBT_AFTER.saturating_add(CHECK_EVERY).saturating_add(CHECK_EVERY);
+
     pub fn leader_seat(&self) -> Option<&Seat> {
         self.seats.iter().find(|seat| Some(seat.id) == self.leader)
     }

@@ -46,13 +46,12 @@ pub(super) async fn operate(cluster: &Cluster, kind: Kind, node: &str) {
                 let within = if world.chance(50) { Drain::UNLIMITED } else { world.millis(0..=500) };
                 // However long it takes, a drain with a deadline may stop containers until it is resumed.
                 let harm = async {
-                    while within != Drain::UNLIMITED {
+                    loop {
                         history.harm(node, NODE_EXPIRY * 2);
                         sleep(NODE_EXPIRY / 2).await;
                     }
-                    std::future::pending().await
                 };
-                tokio::select! { biased; () = harm => {}, () = admin.drain(node, within, sleep(lasts)) => {} }
+                tokio::select! { biased; () = harm, if within != Drain::UNLIMITED => {}, () = admin.drain(node, within, sleep(lasts)) => {} }
             }
             Kind::BackUp => admin.back_up(cluster.forgets).await,
             Kind::TransferLead => admin.transfer().await,

@@ -163,24 +163,22 @@ async fn the_folder_and_the_backup_of_every_format_open_whole() {
         let cluster = Cluster::create(1, 1, &[]).await;
         let (root, address, file) = (&cluster.dev.layout.0, cluster.at("server-1"), cluster.file("server-1"));
         cluster.wipe("server-1").await;
-        let read = |name: &str| std::fs::read_to_string(fixture.join(name)).unwrap();
-        std::fs::write(&file, format!("data = 'server-1'\nlisten = '{address}'")).unwrap();
-        std::fs::write(root.join("client.toml"), format!("servers = '{address}'\n{}", read("person-token"))).unwrap();
-        let node =
-            format!("name = 'node-1'\ndata = 'node-1'\nlisten = '{}'\nservers = '{address}'\n", cluster.at("node-1"));
-        std::fs::write(cluster.file("node-1"), node + &read("node-token")).unwrap();
-        for (path, bytes) in
-            ["node-1", "server-1"].iter().take(2 - usize::from(is_restored)).flat_map(|it| contents(&fixture.join(it)))
-        {
-            let copy = root.join(path.strip_prefix(fixture).unwrap());
-            std::fs::create_dir_all(copy.parent().unwrap()).and_then(|()| std::fs::write(copy, bytes)).unwrap();
+        let archive = flate2::read::GzDecoder::new(std::fs::File::open(fixture).unwrap());
+        tar::Archive::new(archive).unpack(root).unwrap();
+        if is_restored {
+            cluster.wipe("server-1").await;
+        }
+        for (name, key, token) in [
+            ("server-1", "join-key", None),
+            ("client", "token", Some("person-token")),
+            ("node-1", "token", Some("node-token")),
+        ] {
+            let others = lines(cluster.file(name)).into_iter().filter(|line| !line.starts_with(key));
+            let kept = token.into_iter().flat_map(|it| lines(root.join(it)));
+            std::fs::write(cluster.file(name), Vec::from_iter(kept.chain(others)).join("\n")).unwrap();
         }
         match is_restored {
-            true => {
-                cluster
-                    .hawser(&["backup", "restore", fixture.join("backup").to_str().unwrap(), "--server", &file])
-                    .await
-            }
+            true => cluster.hawser(&["backup", "restore", "$T/cluster/backup", "--server", &file]).await,
             false => cluster.hawser(&["member", "readdress", "--server", &file, &format!("server-1={address}")]).await,
         }
         .ok();

@@ -1,7 +1,5 @@
 //! Changing the servers.
 
-use std::time::Duration;
-
 use hawser_client::{MemberWish, Outlook, Role};
 use hawser_dev::{Kind, Signal};
 use hawser_model::*;
@@ -144,7 +142,7 @@ async fn a_wiped_server_has_no_vote_until_it_is_replaced() {
 
 #[tokio::test]
 async fn one_server_moves_and_then_all_do_without_a_recovery() {
-    let cluster = Cluster::with(3, 0, &[]).await;
+    let mut cluster = Cluster::with(3, 0, &[]).await;
     let (ids, moved) = (cluster.submit_many(20).await, cluster.followers().await.remove(0));
     cluster.stop(&moved).await;
     let address = cluster.move_to(&moved, loopback());
@@ -169,8 +167,11 @@ async fn one_server_moves_and_then_all_do_without_a_recovery() {
         cluster.hawser(&arguments).await.ok();
         cluster.dev.start(name).await.unwrap();
     }
-    cluster.client.connection.channel(&cluster.at("server-1"));
-    assert_eq!(cluster.applications().await, ids);
+    let mut config = hawser_config::ClientConfig::read(&cluster.dev.layout.client_config()).unwrap();
+    config.servers = vec![cluster.at("server-1").parse().unwrap()];
+    std::fs::write(cluster.dev.layout.client_config(), config.to_table().to_string()).unwrap();
+    cluster.client = cluster.dev.client().unwrap().with_patience(None);
+    assert_eq!(patiently(cluster.applications()).await, ids);
     // The log has them too, or a new server would never hear of them.
     let new = cluster.dev.add_server().await.unwrap();
     cluster.hawser(&["member", "add", &new.name, new.address.as_str()]).await.ok();
@@ -249,6 +250,6 @@ async fn a_leader_that_is_told_to_stop_hands_over_first() {
     until(async || cluster.dev.pid(&leader).await.unwrap().is_none()).await;
     let log = lines(cluster.dev.layout.log(&leader));
     assert!(log.iter().any(|line| line.contains("a leader is known") && line.contains(&format!("term={}", term + 1))));
-    let status = tokio::time::timeout(Duration::from_secs(60), cluster.client.status()).await.unwrap().unwrap();
+    let status = cluster.client.status().await.unwrap();
     assert_eq!(status.servers.iter().filter(|it| it.role == Role::Leader).count(), 1);
 }

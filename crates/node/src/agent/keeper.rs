@@ -241,11 +241,11 @@ impl Keeper {
                 .edit(|it| (it.cluster, it.incarnation, it.key) = (welcome.cluster, welcome.incarnation, welcome.key));
             *self.window.key.lock() = self.ledger.key();
         }
-        if orders.send_inventory {
+        self.forget_acknowledged(orders.acknowledged);
+        if let Some(reporter) = self.reporter.as_mut().filter(|_| orders.send_inventory) {
             let started = self.held.iter().filter(|(_, held)| !matches!(held, Held::Starting(_)));
             reporter.inventory(started.map(|(&id, _)| id).collect());
         }
-        self.forget_acknowledged(orders.acknowledged);
         for pb::orders::Stop { id, serial, unless_started } in orders.stops {
             if let Ok(id) = Convert::from_wire(id)
                 && !(unless_started && self.held.contains_key(&id))

@@ -86,7 +86,13 @@ impl Recovery {
         let it = Self { folder, remains, facts, last_heard: machine.last_time() };
 
         let (prober, others) = (Prober::new(host.clone(), it.folder.identity.clone()), Vec::from_iter(it.others()));
-        let answers = join_all(others.iter().map(|seat| prober.ask(&seat.member.address))).await;
+        let ask = || join_all(others.iter().map(|seat| prober.ask(&seat.member.address)));
+        let mut answers = ask().await;
+        if answers.iter().flatten().any(|it| it.has_leader) {
+            // A server believes in its leader for a moment after the quorum has gone.
+            tokio::time::sleep(hawser_raft::View::STALE_FOR).await;
+            answers = ask().await;
+        }
         let mut voters_up = usize::from(it.own().is_some_and(|seat| seat.votes));
         for (seat, standing) in others.into_iter().zip(answers).filter_map(|(seat, answer)| Some((seat, answer.ok()?)))
         {

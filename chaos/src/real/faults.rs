@@ -62,7 +62,9 @@ impl RealCluster {
         let Some(target) = target else { return Ok(meanwhile.await) };
         self.history().fault(fault.kind, &target, fault.lasts);
         self.under_way.fetch_add(1, Relaxed);
-        let result = self.deal(fault, &target, meanwhile).await?;
+        // A future holds a copy of `meanwhile` at each place that it may be awaited, and tests nest faults.
+        let meanwhile = Box::pin(meanwhile);
+        let result = Box::pin(self.deal(fault, &target, meanwhile)).await?;
         if self.under_way.fetch_sub(1, Relaxed) == 1
             && let Err(error) = self.leader().await
             && self.under_way.load(Relaxed) == 0
@@ -145,7 +147,7 @@ impl RealCluster {
             }
             DamageStore => self.with_a_damaged_store(target, meanwhile).await?,
             WipeStore | RejoinServer | TransferLead | BackUp | DrainNode => {
-                return self.operate(fault, target, meanwhile).await;
+                return Box::pin(self.operate(fault, target, meanwhile)).await;
             }
             ClockJump => {
                 anyhow::ensure!(self.has_faulty_clocks, "this cluster has no faulty clocks");

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use hawser_raft::storage::Log;
 use hawser_raft::{Change, Identity, ServerId};
-use hawser_world::{Disk, DiskFault, Link};
+use hawser_world::{DiskFault, Link};
 use tokio::time::sleep;
 
 use crate::group::{identity, tell};
@@ -97,10 +97,13 @@ fn no_change_to_a_stored_entry_or_vote_makes_reading_the_log_panic() {
 }
 
 #[test]
-fn a_wiped_store_is_refused() {
+fn a_store_that_has_lost_its_log_is_refused() {
     tell(3, |mut group| async move {
         group.kill(0);
-        group.disks[0] = Disk::default();
+        let store = group.disks[0].mount(&group.world.process("s0", "eraser"));
+        let records = store.scan(&[0][..]..&[0xff][..], usize::MAX).unwrap();
+        store.commit(records.into_iter().map(|(key, _)| Change::Remove(key)).collect(), Box::new(Result::unwrap));
+        sleep(Duration::from_secs(1)).await;
         assert!(group.start_as(0, identity(0)).await.unwrap_err().to_string().contains("lost its snapshot or its log"));
     });
 }

@@ -75,6 +75,8 @@ async fn only_an_owner_or_an_administrator_kills_an_application_or_reads_its_out
     let config =
         |principal| ClientConfig { servers: vec![address.clone()], token: founding.token(&principal).parse().unwrap() };
     let person = |user: &str, is_admin| config(Principal::Person { user: user.parse().unwrap(), is_admin });
+    let server = lines(layout.config("server-1")).into_iter().filter(|line| !line.starts_with("join-key"));
+    std::fs::write(layout.config("server-1"), Vec::from_iter(server).join("\n")).unwrap();
     let node = lines(layout.config("node-1")).into_iter().filter(|line| !line.starts_with("token"));
     let token = format!("token = {:?}", config(Principal::Node).token.reveal());
     std::fs::write(layout.config("node-1"), Vec::from_iter(node.chain([token])).join("\n")).unwrap();

@@ -158,7 +158,7 @@ async fn a_server_whose_live_data_is_damaged_refuses_to_start_and_the_others_ser
             std::fs::write(path, [&bytes[..kept], &vec![0x5a; bytes.len() - kept]].concat()).unwrap();
         }
         let ran = hawser(["server", "start", config.to_str().unwrap()]).await;
-        assert!(ran.stderr.contains("leave this server stopped"), "{part}: {}", ran.stderr);
+        assert!(ran.stderr.contains("run `hawser member replace`"), "{part}: {}", ran.stderr);
         ran.fails(2, &format!("cannot use the store in {}", data.display()));
         assert_eq!(client.list(&Default::default()).await.unwrap().len(), 100);
         Vec::from_iter(files()).into_iter().for_each(|path| std::fs::remove_file(path).unwrap());

@@ -32,7 +32,7 @@ async fn run(cluster: &Cluster, count: u32) {
 
 async fn listed(cluster: &Cluster) -> Vec<u32> {
     let reports = cluster.client.list(&ApplicationFilter { include_ended: true, ..Default::default() }).await.unwrap();
-    assert!(reports.iter().all(|report| report.succeeded() && report.diagnostics == "done"));
+    assert!(reports.iter().all(|report| report.succeeded() && report.diagnostics.ends_with("done")));
     reports.into_iter().map(|report| report.id.number).collect()
 }
 
@@ -61,7 +61,12 @@ async fn a_server_that_caught_up_from_a_snapshot_has_the_history() {
     let leader = cluster.leader().await;
     let laggard = cluster.dev.layout.names(hawser_dev::Kind::Server).find(|name| *name != leader).unwrap();
     cluster.kill(&laggard).await;
-    run(&cluster, 4000).await;
+    // 256 KiB of log are kept for it, and snapshots come at growing intervals. This is far past both.
+    for _ in 0..40 {
+        let master = hawser_bench::unmanaged_master(&cluster.client, "wordy").await.unwrap();
+        master.finish(FinalStatus::Succeeded, &"done".repeat(15_000)).await.unwrap();
+    }
+    run(&cluster, 3960).await;
     cluster.dev.start(&laggard).await.unwrap();
     until(async || lines(cluster.dev.layout.log(&laggard)).iter().any(|line| line.contains("installed a snapshot")))
         .await;

@@ -236,7 +236,8 @@ fn a_full_or_unknown_queue_refuses() {
 fn the_checker_finds_an_overcommitted_node() {
     let (it, ..) = running(managed(1, false));
     let mut facts = it.cluster.facts().clone();
-    std::sync::Arc::make_mut(&mut facts.nodes[0]).spec.capacity = Resources::new(1, 1);
+    let node = std::sync::Arc::make_mut(&mut facts.nodes[0]);
+    (node.own.capacity, node.spec.capacity) = (Resources::new(1, 1), Resources::new(1, 1));
     assert_eq!(Cluster::new(facts).check().iter().map(|it| it.rule).collect::<Vec<_>>(), ["no node is overcommitted"]);
 }
 

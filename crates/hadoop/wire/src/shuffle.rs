@@ -17,7 +17,8 @@ pub const GREETING: [u8; 4] = *b"GET ";
 pub const REQUEST_BYTES: usize = 16 << 10;
 /// Fetchers and the service each check that the other sends these.
 const SIGNATURE_HEADERS: [(&str, &str); 2] = [("name", "mapreduce"), ("version", "1.0.0")];
-const SEGMENT_BYTES: usize = 24;
+/// Each holds a file open. MapReduce asks for 20 at most, and Tez for 75.
+const MAPS_PER_FETCH: usize = 128;
 
 /// What the service tells masters of itself.
 pub fn service_info(port: u16) -> Vec<u8> {
@@ -90,6 +91,7 @@ impl Fetch {
         let is_plain =
             |map: &String| !map.is_empty() && map.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it));
         require!(!maps.is_empty() && maps.iter().all(is_plain), "`map` must list the ids of maps");
+        require!(maps.len() <= MAPS_PER_FETCH, "one request may name at most {MAPS_PER_FETCH} maps");
         let fetch = Self {
             application: application.ok_or_else(|| Invalid("`job` must be the id of a job".into()))?,
             partition: partition.ok_or_else(|| Invalid("`reduce` must be the number of a partition".into()))?,
@@ -150,14 +152,21 @@ pub struct Segment {
 }
 
 impl Segment {
+    pub const BYTES: usize = 24;
+
     /// `index` is the whole of a map's index file: a segment for each partition, and their checksum.
     pub fn find(index: &[u8], partition: u32) -> Result<Self, Invalid> {
         let whole = index
             .split_last_chunk()
             .filter(|(body, sum)| u64::from(crc32fast::hash(body)) == u64::from_be_bytes(**sum));
         let (segments, _) = whole.ok_or_else(|| Invalid("its index fails its checksum".into()))?;
-        let segment = segments.as_chunks::<SEGMENT_BYTES>().0.get(partition as usize);
-        let numbers = segment.ok_or_else(|| Invalid(format!("it has no partition {partition}")))?.as_chunks().0;
+        let entry = segments.as_chunks().0.get(partition as usize);
+        Self::decode(entry.ok_or_else(|| Invalid(format!("it has no partition {partition}")))?)
+    }
+
+    /// One entry of an index.
+    pub fn decode(entry: &[u8; Self::BYTES]) -> Result<Self, Invalid> {
+        let numbers = entry.as_chunks().0;
         let [offset, raw_length, stored_length] = [0, 1, 2].map(|at| u64::from_be_bytes(numbers[at]));
         require!(offset.max(raw_length).max(stored_length) <= i64::MAX as u64, "its index has a negative number");
         Ok(Self { offset, raw_length, stored_length })
@@ -184,7 +193,7 @@ mod tests {
     fn a_map_cannot_be_named_out_of_its_jobs_folder() {
         let fetch = Fetch::parse(request("job=job_5_0002&dag=1&reduce=3&map=a_1,b_2").as_bytes()).unwrap().unwrap().0;
         assert_eq!((fetch.application.number, fetch.partition, fetch.maps), (2, 3, vec!["a_1".into(), "b_2".into()]));
-        for map in ["..", "a/b", "%2e%2e%2fx", "", "a,"] {
+        for map in ["..", "a/b", "%2e%2e%2fx", "", "a,", &["a"; 129].join(",")] {
             assert!(Fetch::parse(request(&format!("job=job_5_2&reduce=0&map={map}")).as_bytes()).is_err(), "{map}");
         }
     }

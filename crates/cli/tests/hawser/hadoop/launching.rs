@@ -128,6 +128,10 @@ async fn a_maps_output_is_served_to_its_job_alone_through_a_restart_until_the_jo
         assert_eq!(get(key, query).await.0, status, "{query}");
     }
 
+    let served = crate::logs::files_in(cluster.dev.layout.data("node-1"));
+    std::fs::write(served.iter().find(|it| it.ends_with("file.out.index")).unwrap(), [0; 32]).unwrap();
+    assert!(get(KEY, "reduce=0&map=m_1").await.1.ends_with(b"its index fails its checksum"));
+
     // The node is away when the job ends, and the leader that knew is gone when it returns.
     cluster.kill("node-1").await;
     cluster.client.kill(master.id.into()).await.unwrap();

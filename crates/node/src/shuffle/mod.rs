@@ -1,7 +1,8 @@
 //! Serves the output of maps to reducers. The kernel copies it from the file to the socket.
 
-use std::fs::File;
-use std::io::{self, Read};
+mod outputs;
+
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,14 +10,14 @@ use std::time::Duration;
 use hawser_hadoop_wire::shuffle::{Fetch, Refusal, Segment};
 use hawser_host::{Host, Socket};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags, openat};
 use rustix::io::Errno;
-use rustix::net::SendFlags;
+use rustix::net::sockopt::set_tcp_cork;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::local::Local;
+use outputs::{Outputs, SoundIndexes};
 
 /// Each takes a thread, as reading a disk blocks. Further fetchers are told to come back.
 const FETCHES_AT_ONCE: usize = 128;
@@ -24,8 +25,6 @@ const FETCHES_AT_ONCE: usize = 128;
 const REQUEST_WAIT: Duration = Duration::from_secs(10);
 /// For a fetcher to take more. It stops reading while it merges what it has.
 const SEND_WAIT: Timespec = Timespec { tv_sec: 300, tv_nsec: 0 };
-/// Enough for two million reducers.
-const INDEX_BYTES: u64 = 48 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Shuffle {
@@ -34,11 +33,12 @@ pub(crate) struct Shuffle {
     /// As reducers know it, for it is part of what they sign.
     port: u16,
     fetches: Arc<Semaphore>,
+    indexes: Arc<SoundIndexes>,
 }
 
 impl Shuffle {
     pub fn new(host: Host, local: Local, port: u16) -> Self {
-        Self { host, local, port, fetches: Arc::new(Semaphore::new(FETCHES_AT_ONCE)) }
+        Self { host, local, port, fetches: Arc::new(Semaphore::new(FETCHES_AT_ONCE)), indexes: Arc::default() }
     }
 
     /// `received` is what has been read of the first request already.
@@ -74,43 +74,25 @@ impl Shuffle {
             )));
         };
         let homes = self.local.homes(&access.user.parse().map_err(io::Error::other)?, fetch.application)?;
-        // A map may have put each of its files on any disk.
-        let open = |map: &str, name: &str| {
-            let none = Err(io::ErrorKind::NotFound.into());
-            homes
-                .iter()
-                .fold(none, |found, it| found.or_else(|_| open_beneath(&it.application, &["output", map, name])))
-        };
-
-        let (mut parts, mut length) = (Vec::new(), 0u64);
+        let (outputs, mut parts, mut length) = (Outputs::open(&homes), Vec::new(), 0u64);
         for map in &fetch.maps {
-            let locate = || {
-                let mut index = Vec::new();
-                open(map, "file.out.index")?.take(INDEX_BYTES).read_to_end(&mut index)?;
-                let segment = Segment::find(&index, fetch.partition).map_err(io::Error::other)?;
-                match segment.offset + segment.stored_length <= open(map, "file.out")?.metadata()?.len() {
-                    true => Ok(segment),
-                    false => Err(io::Error::other("it is shorter than its index says")),
-                }
-            };
-            match locate() {
-                Ok(segment) => parts.push((map, segment.header(map, fetch.partition), segment)),
+            match outputs.find(map, fetch.partition, &self.indexes) {
+                Ok((file, segment)) => parts.push((segment.header(map, fetch.partition), file, segment)),
                 Err(error) => return Ok(Err((Refusal::Unreadable, format!("the output of {map}: {error}")))),
             }
         }
-        parts.iter().for_each(|(_, header, it)| length = length.saturating_add(header.len() as u64 + it.stored_length));
+        parts.iter().for_each(|(header, _, it)| length = length.saturating_add(header.len() as u64 + it.stored_length));
 
+        // So that headers and small parts share their packets.
+        set_tcp_cork(out, true)?;
         let mut pending = fetch.reply_head(&access.key, length);
-        for (map, header, segment) in parts {
+        for (header, file, Segment { mut offset, stored_length, .. }) in parts {
             pending.extend(header);
-            let (file, mut offset) = (open(map, "file.out")?, segment.offset);
-            // So that a header shares its packet with the bytes that follow it.
-            let more = if segment.stored_length > 0 { SendFlags::MORE } else { SendFlags::empty() };
-            send_all(out, pending.len() as u64, |left| rustix::net::send(out, &pending[pending.len() - left..], more))?;
-            send_all(out, segment.stored_length, |left| rustix::fs::sendfile(out, &file, Some(&mut offset), left))?;
+            send_all(out, pending.len() as u64, |left| rustix::io::write(out, &pending[pending.len() - left..]))?;
+            send_all(out, stored_length, |left| rustix::fs::sendfile(out, &file, Some(&mut offset), left))?;
             pending.clear();
         }
-        Ok(Ok(()))
+        Ok(Ok(set_tcp_cork(out, false)?))
     }
 }
 
@@ -130,14 +112,6 @@ async fn next_request(
             Ok(0) | Err(_) => return Ok(None),
         }
     }
-}
-
-/// The job owns these folders, and could otherwise link to any file that the agent can read.
-fn open_beneath(folder: &std::path::Path, parts: &[&str]) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let top = rustix::fs::open(folder, flags, Mode::empty())?;
-    let file = File::from(parts.iter().try_fold(top, |parent, part| openat(parent, *part, flags, Mode::empty()))?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
 }
 
 /// `send` is given how much is left. The socket does not block, since it is the agent's own.

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::time::Duration;
 
 use hawser_client::{Client, Code, Error, MemberWish, Result};
-use hawser_model::{ApplicationFilter, NodeEdit};
+use hawser_model::{ApplicationFilter, Invalid, NodeEdit, NodeState};
 use tokio::time::{sleep, timeout};
 
 use crate::History;
@@ -69,6 +69,23 @@ impl Admin {
                 self.history.violation(format_args!("the drain of {node} was acknowledged, and is gone"));
             }
             self.insist("resume a node", || self.client.edit_nodes(names, None, &NodeEdit::Resume, false)).await;
+        }
+        result
+    }
+
+    /// For a node that has just fallen ill. The servers must come to know, and give it nothing while `meanwhile` runs.
+    pub async fn watch_unhealthy<T>(&self, node: &str, meanwhile: impl Future<Output = T>) -> T {
+        let containers = || async {
+            let report = self.client.nodes().await?.into_iter().find(|it| it.spec.name.as_str() == node);
+            let report = report.filter(|it| it.state == NodeState::Unhealthy);
+            report.map(|it| it.containers).ok_or_else(|| Error::from(Invalid(format!("{node} is not UNHEALTHY"))))
+        };
+        let before = self.insist("find a node unhealthy", containers).await;
+        let result = meanwhile.await;
+        if let (Some(before), Ok(after)) = (before, containers().await)
+            && after > before
+        {
+            self.history.violation(format_args!("{node} went from {before} to {after} containers while unhealthy"));
         }
         result
     }

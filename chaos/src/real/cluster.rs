@@ -78,6 +78,8 @@ impl RealCluster {
             format!("vcores={VCORES_PER_NODE}"),
             "max-finished-applications=1000000".into(),
             "hadoop.master-token-interval=2s".into(),
+            "health-interval=1s".into(),
+            format!("log-store={}", std::path::absolute(folder.join("log-store"))?.display()),
         ];
         let settings =
             own.iter().map(|it| it.parse()).chain(setup.settings.iter().cloned().map(Ok)).collect::<Result<_, _>>()?;

@@ -47,6 +47,7 @@ impl RealCluster {
         let target = match (&fault.target, fault.kind) {
             (Some(target), _) => Some(target.clone()),
             (None, PowerCut | KillAllServers | BackUp) => Some("servers".into()),
+            (None, HogMemory) => Some("nodes".into()),
             (None, KillServer | FreezeServer | DamageStore | WipeStore) => self.pick(self.names(Kind::Server)),
             (None, ClockJump) => self.pick([self.names(Kind::Server), self.names(Kind::Node)].concat()),
             (None, kind @ (KillMaster | FreezeMaster | KillContainer)) => {
@@ -82,7 +83,7 @@ impl RealCluster {
         };
         match fault.kind {
             KillNode | WipeNode => self.history().harm(target, fault.lasts + AFTERMATH),
-            KillAgent | FreezeNode | IsolateNode if fault.lasts > self.node_expiry / 2 => {
+            KillAgent | UpgradeAgent | FreezeNode | IsolateNode if fault.lasts > self.node_expiry / 2 => {
                 self.history().harm(target, fault.lasts + AFTERMATH)
             }
             KillAgent => self.history().add(Event::AgentKilled { node: target.into() }),
@@ -91,8 +92,9 @@ impl RealCluster {
         }
         let mut stopped = vec![target.to_owned()];
         let result = match fault.kind {
-            KillLeader | KillServer | KillAgent | RestartServer => {
-                self.end(target, if fault.kind == RestartServer { Signal::TERM } else { Signal::KILL }).await?;
+            KillLeader | KillServer | KillAgent | RestartServer | UpgradeAgent => {
+                let is_gentle = matches!(fault.kind, RestartServer | UpgradeAgent);
+                self.end(target, if is_gentle { Signal::TERM } else { Signal::KILL }).await?;
                 meanwhile.await
             }
             KillAllServers | PowerCut => {
@@ -149,6 +151,8 @@ impl RealCluster {
             WipeStore | RejoinServer | TransferLead | BackUp | DrainNode => {
                 return Box::pin(self.operate(fault, target, meanwhile)).await;
             }
+            UnhealthyNode => return Box::pin(self.with_a_failed_disk(target, meanwhile)).await,
+            HogMemory => return Box::pin(self.with_a_hog(meanwhile)).await,
             ClockJump => {
                 anyhow::ensure!(self.has_faulty_clocks, "this cluster has no faulty clocks");
                 self.set_clock(target, self.pick(vec!["+2y", "-1h"]).unwrap_or_default())?;

@@ -45,7 +45,10 @@ kinds! {
     TransferLead = "transfer-lead", 1;
     BackUp = "back-up", 1;
     ClockJump = "clock-jump", 1;
+    HogMemory = "hog-memory", 1;
     KillAgent = "kill-agent", 2;
+    UpgradeAgent = "upgrade-agent", 2;
+    UnhealthyNode = "unhealthy-node", 1;
     FreezeNode = "freeze-node", 1;
     IsolateNode = "isolate-node", 1;
     KillNode = "kill-node", 1;

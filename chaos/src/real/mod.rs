@@ -6,6 +6,7 @@ mod disk;
 mod faults;
 mod kind;
 mod marks;
+mod nodes;
 mod operations;
 mod proxy;
 mod scenario;
@@ -86,6 +87,7 @@ pub async fn run(scenario: &Scenario, hawser: PathBuf, folder: &Path) -> Result<
         cluster.check_all_run().await?;
         workload.wind_down(PATIENCE).await;
         cluster.check_no_orphans(PATIENCE).await;
+        cluster.check_logs_collected(PATIENCE).await;
         anyhow::Ok(())
     };
     marks.follow_during(story).await?;

@@ -17,7 +17,11 @@ const DISMISSAL: Duration = Duration::from_secs(30);
 const AFTERMATH: Duration = Duration::from_secs(5);
 
 impl RealCluster {
-    async fn upset(&self, operation: impl Future<Output = ()>) -> Result<()> {
+    pub(super) fn admin(&self) -> Admin {
+        Admin { client: self.client().with_patience(None), history: self.history().clone() }
+    }
+
+    pub(super) async fn upset(&self, operation: impl Future<Output = ()>) -> Result<()> {
         let (leader, delay) = (self.leader().await?, self.pick(vec![None, None, None, Some(2), Some(20), Some(200)]));
         let kill = async {
             let Some(delay) = delay.flatten() else { return Ok(()) };
@@ -38,7 +42,7 @@ impl RealCluster {
         target: &str,
         meanwhile: impl Future<Output = T>,
     ) -> Result<T> {
-        let admin = Admin { client: self.client().with_patience(None), history: self.history().clone() };
+        let admin = self.admin();
         let servers = self.names(Kind::Server).len();
         match fault.kind {
             FaultKind::DrainNode => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hawser_client::{ClientConfig, Connection};
+use hawser_client::{Client, ClientConfig, Connection};
 use hawser_config::{HadoopServerSettings, ServerSettings};
 use hawser_model::{NodeSpec, Principal, QueueTree, Resources};
 use hawser_node::Agent;
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::machine::Machine;
 use super::replicas::Replicas;
+use crate::admin::Admin;
 use crate::{Event, History};
 
 /// Long enough for a node to find that the server it watched has frozen too.
@@ -112,6 +113,11 @@ impl Cluster {
         self.servers.keys().chain(self.nodes.keys()).for_each(|name| self.start(name));
     }
 
+    pub fn admin(&self) -> Admin {
+        let client = Client::new(self.world.process("clients", "admin").host(), &self.person).with_patience(None);
+        Admin { client, history: self.history.clone() }
+    }
+
     pub fn server_names(&self) -> Vec<String> {
         self.servers.keys().cloned().collect()
     }
@@ -189,6 +195,7 @@ impl Cluster {
                 let mut agent =
                     Agent::start(connection, machine.spec.clone(), machine.journal(), Arc::new(machine.clone()))
                         .await?;
+                let _checking = host.spawn(machine.clone().report_to(agent.desk()));
                 let listener = hawser_hadoop::on_node(&host, agent.desk(), Default::default(), listener);
                 let _serving = host.spawn(host.clone().serve(listener, agent.routes()));
                 Err::<(), _>(agent.failure().await)

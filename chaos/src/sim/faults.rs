@@ -32,6 +32,8 @@ pub(super) enum Kind {
     FullDisk,
     FailingDisk,
     RestartAgent,
+    UpgradeAgent,
+    UnhealthyNode,
     PauseAgent,
     PauseMaster,
     IsolateNode,
@@ -51,7 +53,7 @@ pub(super) enum Kind {
 use Kind::*;
 
 /// None of these may cost a container.
-const HARMLESS: [Kind; 17] = [
+const HARMLESS: [Kind; 19] = [
     CrashServer,
     CrashServer,
     PowerCutServer,
@@ -68,6 +70,8 @@ const HARMLESS: [Kind; 17] = [
     FullDisk,
     FailingDisk,
     RestartAgent,
+    UpgradeAgent,
+    UnhealthyNode,
     PauseMaster,
 ];
 const OPERATIONS: [Kind; 6] = [AddServer, RemoveServer, ReplaceServer, WipeServer, TransferLead, BackUp];
@@ -128,8 +132,8 @@ fn targets(cluster: &Cluster, kind: Kind) -> Vec<String> {
         CrashAllServers => return servers.collect(),
         // One of these at a time, whatever else befalls the servers.
         _ if OPERATIONS.contains(&kind) => Some("the administrator".into()),
-        DrainNode | RestartAgent | PauseAgent | PauseMaster | IsolateNode | PowerCutNode | WipeNode | KillMaster
-        | KillContainer => world.pick(cluster.nodes.keys().cloned()),
+        DrainNode | RestartAgent | UpgradeAgent | UnhealthyNode | PauseAgent | PauseMaster | IsolateNode
+        | PowerCutNode | WipeNode | KillMaster | KillContainer => world.pick(cluster.nodes.keys().cloned()),
         ClockJump | DelayMessages | DropMessages => world.pick(servers.chain(cluster.nodes.keys().cloned())),
         _ => world.chance(60).then(|| cluster.last_leader()).flatten().or_else(|| world.pick(servers)),
     })
@@ -193,6 +197,16 @@ impl Strike<'_> {
             CrashServer | RestartAgent => {
                 process.kill();
                 sleep(lasts).await;
+            }
+            UpgradeAgent => {
+                cluster.nodes[target].retire_agent().await;
+                process.kill();
+                sleep(lasts).await;
+            }
+            UnhealthyNode => {
+                cluster.nodes[target].set_problem(Some("it is a fault".into()));
+                cluster.admin().watch_unhealthy(target, sleep(lasts)).await;
+                cluster.nodes[target].set_problem(None);
             }
             CrashAllServers => {
                 self.servers.iter().for_each(|server| cluster.process(server).kill());

@@ -11,10 +11,10 @@ use hawser_api::token::Permit;
 use hawser_client::job::{JOB_FILE, Job, run_master};
 use hawser_client::{ClientConfig, Connection, Master};
 use hawser_model::{
-    ApplicationId, ContainerId, Exit, ExitCode, FileSource, LaunchSpec, MasterSpec, NodeSpec, Program, Resources,
-    Signal,
+    ApplicationId, Consumption, ContainerId, Exit, ExitCode, FileSource, LaunchSpec, MasterSpec, NodeSpec, Program,
+    Resources, Signal,
 };
-use hawser_node::{Adopted, Executor, Journal, MemoryJournal};
+use hawser_node::{Adopted, Desk, Executor, Journal, MemoryJournal};
 use hawser_world::{Process, World};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -36,7 +36,10 @@ impl Container {
     }
 
     fn end(&self, code: ExitCode) {
-        self.exit.send_if_modified(|exit| exit.is_none() && exit.replace(Exit::new(code, "")).is_none());
+        let peak_memory_mb = self.size.memory_mb / if code == ExitCode::OUT_OF_MEMORY { 1 } else { 2 };
+        let peak = Some(Consumption { cpu_ms: self.process.world().number(0..=1000), peak_memory_mb });
+        self.exit
+            .send_if_modified(|exit| exit.is_none() && exit.replace(Exit { peak, ..Exit::new(code, "") }).is_none());
         self.process.kill();
     }
 }
@@ -51,11 +54,37 @@ pub(super) struct Machine {
     containers: Arc<Mutex<BTreeMap<ContainerId, Container>>>,
     /// Hadoop's applications that have files here.
     leftovers: Arc<Mutex<BTreeSet<ApplicationId>>>,
+    problem: watch::Sender<Option<String>>,
+    /// Of its latest agent.
+    desk: Arc<Mutex<Option<Desk>>>,
 }
 
 impl Machine {
     pub fn new(world: World, history: History, spec: NodeSpec) -> Self {
-        Self { spec, world, history, journal: Arc::default(), containers: Arc::default(), leftovers: Arc::default() }
+        let (journal, containers, leftovers, problem, desk) = Default::default();
+        Self { spec, world, history, journal, containers, leftovers, problem, desk }
+    }
+
+    pub fn set_problem(&self, problem: Option<String>) {
+        self.problem.send_replace(problem);
+    }
+
+    /// As a real node's checks of its health do.
+    pub async fn report_to(self, desk: Desk) {
+        *self.desk.lock() = Some(desk.clone());
+        let mut problem = self.problem.subscribe();
+        loop {
+            desk.set_problem(problem.borrow_and_update().clone());
+            drop(problem.changed().await);
+        }
+    }
+
+    /// As on SIGTERM.
+    pub async fn retire_agent(&self) {
+        let desk = self.desk.lock().take();
+        if let Some(desk) = desk {
+            desk.retire().await;
+        }
     }
 
     pub fn journal(&self) -> Box<dyn Journal> {
@@ -77,9 +106,11 @@ impl Machine {
         )
     }
 
+    /// By a signal, or for its memory.
     pub fn kill(&self, id: ContainerId) {
+        let code = if self.world.chance(50) { ExitCode::OUT_OF_MEMORY } else { ExitCode(137) };
         let container = self.containers.lock().get(&id).cloned();
-        container.inspect(|container| container.end(ExitCode(137)));
+        container.inspect(|container| container.end(code));
     }
 
     /// Every container dies. Their folders were never synced, so some are gone. A wipe takes the journal too.

@@ -2,21 +2,18 @@
 
 use std::time::Duration;
 
-use hawser_client::Client;
 use hawser_model::Drain;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, NODE_EXPIRY, address};
 use super::faults::Kind;
-use crate::admin::Admin;
 
 /// It keeps its address, so that a master that was given its servers long ago always knows one.
 const CONSTANT: &str = "server-1";
 
 pub(super) async fn operate(cluster: &Cluster, kind: Kind, node: &str) {
     let (world, history) = (&cluster.world, &cluster.history);
-    let client = Client::new(world.process("clients", "admin").host(), &cluster.person).with_patience(None);
-    let (admin, members) = (Admin { client, history: history.clone() }, cluster.members.lock().clone());
+    let (admin, members) = (cluster.admin(), cluster.members.lock().clone());
     let spare = world.pick(cluster.server_names().into_iter().filter(|name| !members.contains(name)));
     let mortal = world.pick(members.iter().filter(|name| *name != CONSTANT).cloned());
     let (joiner, leaver) = match kind {

@@ -1,4 +1,5 @@
-const FILES: [&str; 10] = [
+const FILES: [&str; 11] = [
+    "hawser/api/v1/upload.proto",
     "hawser/api/v1/admin.proto",
     "hawser/api/v1/queue.proto",
     "hawser/api/v1/hadoop.proto",

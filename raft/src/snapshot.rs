@@ -32,7 +32,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(store: &dyn Store) -> io::Result<Self> {
-        Ok(Self { draft: store.draft_snapshot()?, bytes: 0 })
+        Ok(Self { draft: store.draft()?, bytes: 0 })
     }
 
     pub fn write(&mut self, frame: Frame) -> io::Result<()> {

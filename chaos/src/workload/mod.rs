@@ -4,6 +4,7 @@ mod auditor;
 mod hadoop;
 mod operator;
 mod people;
+mod uploader;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -93,6 +94,7 @@ impl Workload {
         spawn!("operator", change_queues);
         spawn!("submitter", run_jobs);
         spawn!("writer", submit_and_kill);
+        spawn!("uploader", upload_and_download);
         spawn!("reader", read_anywhere);
         spawn!("auditor", audit, false);
         spawn!("hadoop-master", audit_by_hadoop);

@@ -28,6 +28,7 @@ type Records = BTreeMap<Vec<u8>, Bytes>;
 struct Platter {
     records: Records,
     snapshot: Option<Bytes>,
+    files: BTreeMap<String, Bytes>,
     fault: Option<DiskFault>,
     has_failed: bool,
 }
@@ -143,8 +144,21 @@ impl Store for Mounted {
         Ok(self.disk.0.lock().snapshot.clone().map(|snapshot| Box::new(Cursor::new(snapshot)) as _))
     }
 
-    fn draft_snapshot(&self) -> io::Result<Box<dyn Draft>> {
+    fn draft(&self) -> io::Result<Box<dyn Draft>> {
         Ok(Box::new(DraftFile { disk: self.disk.clone(), bytes: Vec::new() }))
+    }
+
+    fn files(&self) -> io::Result<Vec<String>> {
+        Ok(self.disk.0.lock().files.keys().cloned().collect())
+    }
+
+    fn open_file(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        Ok(self.disk.0.lock().files.get(name).cloned().map(|bytes| Box::new(Cursor::new(bytes)) as _))
+    }
+
+    fn remove_file(&self, name: &str) -> io::Result<()> {
+        self.disk.0.lock().files.remove(name);
+        Ok(())
     }
 }
 
@@ -166,6 +180,10 @@ impl Write for DraftFile {
 impl Draft for DraftFile {
     fn publish(self: Box<Self>) -> io::Result<()> {
         self.disk.check_writable().map(|()| self.disk.0.lock().snapshot = Some(self.bytes.into()))
+    }
+
+    fn keep_as(self: Box<Self>, name: &str) -> io::Result<()> {
+        self.disk.check_writable().map(|()| _ = self.disk.0.lock().files.insert(name.into(), self.bytes.into()))
     }
 
     fn reread(self: Box<Self>) -> io::Result<Box<dyn Read + Send>> {

@@ -45,7 +45,7 @@ fn open<M: Message + Default, T: Convert<M>>(key: &[u8; 32], purpose: Purpose, t
 
 fn key_for<'a>(key: &'a SigningKey, principal: &Principal) -> &'a [u8; 32] {
     match principal {
-        Principal::Person { .. } | Principal::Node => &key.lasting,
+        Principal::Person { .. } | Principal::Node | Principal::Download(_) => &key.lasting,
         Principal::Master { .. } | Principal::Delegate(_) => &key.passing,
     }
 }

@@ -17,6 +17,7 @@ mod members;
 mod queues;
 mod status;
 mod upkeep;
+pub mod uploads;
 
 pub use client::{Client, Details, Submitted};
 pub use connection::{Authorized, Backoff, Connection, Leader};

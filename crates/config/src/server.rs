@@ -4,6 +4,8 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hawser_model::Mebibytes;
+
 use crate::file::Keys;
 use crate::{Address, ConfigError, HadoopServerSettings, HostFiles, Logging, Token};
 
@@ -35,6 +37,8 @@ pub struct ServerSettings {
     /// What `yarn rmadmin -refreshQueues` reads.
     pub queue_file: Option<PathBuf>,
     pub backup: Option<BackupSchedule>,
+    /// For the files of all users.
+    pub upload_space: Mebibytes,
     pub hadoop: HadoopServerSettings,
 }
 
@@ -68,6 +72,7 @@ impl Default for ServerSettings {
             host_files: HostFiles::default(),
             queue_file: None,
             backup: None,
+            upload_space: Mebibytes(10 << 10),
             hadoop: HadoopServerSettings::default(),
         }
     }
@@ -104,6 +109,7 @@ impl ServerConfig {
                 },
                 queue_file: keys.optional_path("queue-file")?,
                 backup: BackupSchedule::take(keys)?,
+                upload_space: keys.optional("upload-space")?.unwrap_or(default.upload_space),
                 hadoop: HadoopServerSettings::take(keys)?,
             },
             logging: Logging::take(keys)?,

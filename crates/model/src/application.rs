@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::limits::{NAME_BYTES, TAGS, TEXT_BYTES, check_length};
-use crate::{ApplicationId, Invalid, LaunchSpec, Partition, QueuePath, Shape, require};
+use crate::limits::{NAME_BYTES, TAGS, TEXT_BYTES, UPLOADS, check_length};
+use crate::{ApplicationId, Invalid, LaunchSpec, Partition, QueuePath, Shape, Upload, require};
 
 crate::words! {
     /// YARN's states. Its earlier ones never show, as an application is accepted by the entry that submits it.
@@ -71,6 +71,8 @@ pub struct Submission {
     pub is_hadoop: bool,
     /// For the asks of such a master that name none.
     pub default_partition: Option<Partition>,
+    /// Files of its user that every server keeps until it has ended.
+    pub uploads: BTreeSet<Upload>,
 }
 
 impl Submission {
@@ -86,6 +88,8 @@ impl Submission {
             check_length("a tag", tag.len(), NAME_BYTES)?;
             require!(!tag.is_empty() && !tag.contains(char::is_control), "{tag:?} cannot be a tag");
         }
+        require!(self.uploads.len() <= UPLOADS, "an application has at most {UPLOADS} uploads; put them in a folder");
+        self.uploads.iter().try_for_each(|upload| Upload::check_size(upload.bytes))?;
         if let Some(master) = &self.master {
             require!(master.max_attempts > 0, "a master needs at least one attempt");
             master.shape.size.validate()?;

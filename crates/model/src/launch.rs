@@ -6,7 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::limits::{LAUNCH_BYTES, TEXT_BYTES, check_length};
-use crate::{HadoopLaunch, Invalid, SharedFile, UnixMs, require};
+use crate::{HadoopLaunch, Invalid, SharedFile, require};
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Program {
@@ -23,11 +23,6 @@ pub enum FileSource {
     Inline(Bytes),
     /// An empty folder, which later files may fill.
     Folder,
-    /// A file or folder that the node can read. It is refused if anything in it has changed since `modified`.
-    Path {
-        path: String,
-        modified: UnixMs,
-    },
     /// Linked from the node's cache. Hadoop's commands have no others.
     Shared(Box<SharedFile>),
 }
@@ -73,7 +68,6 @@ impl LaunchSpec {
         let files = self.files.iter().map(|file| match &file.source {
             FileSource::Inline(content) => file.name.len() + content.len(),
             FileSource::Folder => file.name.len(),
-            FileSource::Path { path, .. } => file.name.len() + path.len(),
             FileSource::Shared(it) => file.name.len() + it.url.bytes() + it.pattern.as_ref().map_or(0, String::len),
         });
         let variables = self.environment.iter().map(|(name, value)| name.len() + value.len());
@@ -109,9 +103,6 @@ impl LaunchSpec {
                 matches!(source, FileSource::Shared(_)) || !is_hadoop,
                 "{name:?}: Hadoop's commands have only shared files"
             );
-            if let FileSource::Path { path, .. } = source {
-                require!(path.starts_with('/'), "the path {path:?} is not absolute");
-            }
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ mod principal;
 mod queue;
 mod report;
 mod resources;
+mod upload;
 mod url;
 
 pub use administration::{AuditEntry, Departure, MemberChange, Peer};
@@ -40,6 +41,7 @@ pub use report::{
     Usage, Why,
 };
 pub use resources::{Mebibytes, Resources};
+pub use upload::{OwnedUpload, Upload};
 pub use url::{Scheme, Url};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

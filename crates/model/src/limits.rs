@@ -14,6 +14,10 @@ pub const CHECKPOINT_BYTES: usize = 64 << 10;
 pub const NAME_BYTES: usize = 255;
 /// An application's name, URLs, and the names of files.
 pub const TEXT_BYTES: usize = 4 << 10;
+/// Of one file or folder that the servers keep, outside the log.
+pub const UPLOAD_BYTES: u64 = 2 << 30;
+/// For one application.
+pub const UPLOADS: usize = 100;
 pub const TAGS: usize = 32;
 pub const NAMED_RESOURCES: usize = 16;
 /// Of any one resource on a node or in an ask, so that no total can overflow.

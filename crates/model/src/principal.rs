@@ -1,6 +1,6 @@
 //! Who holds a token.
 
-use crate::{ApplicationId, AttemptId, User};
+use crate::{ApplicationId, AttemptId, OwnedUpload, User};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Principal {
@@ -19,4 +19,6 @@ pub enum Principal {
     /// has submitted.
     Delegate(ApplicationId),
     Node,
+    /// May read this one file from the servers.
+    Download(OwnedUpload),
 }

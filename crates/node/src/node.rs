@@ -58,6 +58,7 @@ impl Node {
         let health = Health::start(&host, &config.health, &config.data, &local.disks).await;
         spec.problem = health.problem();
         let why_no_cgroups = machine.why_no_cgroups.clone();
+        let servers = Connection::open_remembering(host.clone(), &config.cluster, Some(config.data.join("servers")));
         let site = Site {
             config: config.clone(),
             node: spec.clone(),
@@ -66,13 +67,13 @@ impl Node {
             local: local.clone(),
             logs: logs.clone(),
             services: services.clone(),
+            servers: servers.clone(),
             hawser_path: std::env::current_exe()?,
         };
         let executor = Arc::new(Processes::new(host.clone(), site, health.launches.clone())?);
         let shuffle = Shuffle::new(host.clone(), local.clone(), spec.host_and_port().1);
         let journal = Box::new(FileJournal { host: host.clone(), path: config.data.join("journal") });
         tracing::info!(name = %spec.name, address = spec.address, capacity = %spec.capacity, executor = spec.executor, why_no_cgroups, "node started");
-        let servers = Connection::open_remembering(host.clone(), &config.cluster, Some(config.data.join("servers")));
         let agent = Agent::start(servers, spec, journal, executor).await?;
         let routes =
             agent.routes().add_service(logs::service(host.clone(), logs.clone(), store.clone(), agent.window()));

@@ -15,7 +15,7 @@ use crate::machine::checkpoint_of;
 
 /// A new cluster's ids, keys and first state, before they are written to its servers.
 pub struct Founding {
-    facts: Facts,
+    pub facts: Facts,
     secret: [u8; 32],
     members: Vec<(ServerId, Member)>,
 }

@@ -14,6 +14,7 @@ mod leader;
 mod machine;
 mod peers;
 pub mod service;
+mod uploads;
 
 use std::io;
 use std::sync::Arc;
@@ -32,7 +33,7 @@ use service::Service;
 
 pub struct Server {
     service: Arc<Service>,
-    _tasks: [Task; 2],
+    _tasks: [Task; 3],
 }
 
 impl Server {
@@ -54,11 +55,13 @@ impl Server {
             tracing::warn!("this server has no data, and waits for `hawser member add` or `hawser member replace`");
         }
         let (first_hosts, backup_failure) = (first_hosts.map(Arc::new), Default::default());
+        let uploads = Arc::new(uploads::Shelf::open(host.clone(), store.clone(), settings.upload_space).await?);
         let service = Arc::new(Service {
             host: host.clone(),
             replica,
             machine,
             store,
+            uploads,
             join_key,
             settings,
             first_hosts,
@@ -67,6 +70,7 @@ impl Server {
         let _tasks = [
             host.spawn(leader::lead_when_elected(service.clone())),
             host.spawn(backup::schedule::keep(service.clone())),
+            host.spawn(uploads::keep_needed(service.clone())),
         ];
         Ok(Self { service, _tasks })
     }

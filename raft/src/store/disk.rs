@@ -17,6 +17,9 @@ use super::{Change, Draft, Flushed, Space, Store};
 
 const SNAPSHOT: &str = "snapshot";
 const DRAFTS: &str = "drafts";
+const FILES: &str = "files";
+/// A draft is synced this often, so that no sync of the log waits behind a long one.
+const SYNC_EVERY_BYTES: usize = 4 << 20;
 
 type Commit = (Vec<Change>, Flushed);
 
@@ -31,6 +34,7 @@ impl DiskStore {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let drafts = folder.join(DRAFTS);
         fs::create_dir_all(&drafts)?;
+        fs::create_dir_all(folder.join(FILES))?;
         for abandoned in fs::read_dir(&drafts)? {
             fs::remove_file(abandoned?.path())?;
         }
@@ -89,16 +93,27 @@ impl Store for DiskStore {
     }
 
     fn open_snapshot(&self) -> io::Result<Option<Box<dyn Read + Send>>> {
-        match File::open(self.folder.join(SNAPSHOT)) {
-            Ok(file) => Ok(Some(Box::new(BufReader::new(file)))),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        open_if_there(&self.folder.join(SNAPSHOT))
     }
 
-    fn draft_snapshot(&self) -> io::Result<Box<dyn Draft>> {
+    fn draft(&self) -> io::Result<Box<dyn Draft>> {
         let file = NamedTempFile::new_in(self.folder.join(DRAFTS))?;
-        Ok(Box::new(DraftFile { file, folder: self.folder.clone() }))
+        Ok(Box::new(DraftFile { file, folder: self.folder.clone(), unsynced_bytes: 0 }))
+    }
+
+    fn files(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(self.folder.join(FILES))?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn open_file(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>> {
+        open_if_there(&self.folder.join(FILES).join(name))
+    }
+
+    fn remove_file(&self, name: &str) -> io::Result<()> {
+        match fs::remove_file(self.folder.join(FILES).join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
     }
 
     fn space(&self) -> Option<Space> {
@@ -111,14 +126,35 @@ impl Store for DiskStore {
     }
 }
 
+fn open_if_there(path: &Path) -> io::Result<Option<Box<dyn Read + Send>>> {
+    match File::open(path) {
+        Ok(file) => Ok(Some(Box::new(BufReader::new(file)))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
 struct DraftFile {
     file: NamedTempFile,
     folder: PathBuf,
+    unsynced_bytes: usize,
+}
+
+impl DraftFile {
+    fn rename(self, folder: &Path, name: &str) -> io::Result<()> {
+        self.file.as_file().sync_all()?;
+        self.file.persist(folder.join(name))?;
+        File::open(folder)?.sync_all()
+    }
 }
 
 impl Write for DraftFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        if self.unsynced_bytes >= SYNC_EVERY_BYTES {
+            self.file.as_file().sync_data()?;
+            self.unsynced_bytes = 0;
+        }
+        self.file.write(bytes).inspect(|written| self.unsynced_bytes += written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -128,9 +164,15 @@ impl Write for DraftFile {
 
 impl Draft for DraftFile {
     fn publish(self: Box<Self>) -> io::Result<()> {
-        self.file.as_file().sync_all()?;
-        self.file.persist(self.folder.join(SNAPSHOT))?;
-        File::open(&self.folder)?.sync_all()
+        let folder = self.folder.clone();
+        self.rename(&folder, SNAPSHOT)
+    }
+
+    fn keep_as(self: Box<Self>, name: &str) -> io::Result<()> {
+        // The folder of files may itself be new.
+        File::open(&self.folder)?.sync_all()?;
+        let folder = self.folder.join(FILES);
+        self.rename(&folder, name)
     }
 
     fn reread(self: Box<Self>) -> io::Result<Box<dyn Read + Send>> {

@@ -20,7 +20,7 @@ pub enum Change {
 /// Told once a commit is durable, or has failed.
 pub type Flushed = Box<dyn FnOnce(io::Result<()>) + Send>;
 
-/// An ordered map of records, and one snapshot file beside it.
+/// An ordered map of records, and beside it a snapshot, and files of which Raft knows nothing.
 pub trait Store: Send + Sync + 'static {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
 
@@ -35,7 +35,15 @@ pub trait Store: Send + Sync + 'static {
 
     fn open_snapshot(&self) -> io::Result<Option<Box<dyn Read + Send>>>;
 
-    fn draft_snapshot(&self) -> io::Result<Box<dyn Draft>>;
+    fn draft(&self) -> io::Result<Box<dyn Draft>>;
+
+    /// The names of the files.
+    fn files(&self) -> io::Result<Vec<String>>;
+
+    fn open_file(&self, name: &str) -> io::Result<Option<Box<dyn Read + Send>>>;
+
+    /// It may be back after a crash.
+    fn remove_file(&self, name: &str) -> io::Result<()>;
 
     /// `None` if it is on no real disk. It blocks.
     fn space(&self) -> Option<Space> {
@@ -49,10 +57,13 @@ pub struct Space {
     pub free_bytes: u64,
 }
 
-/// A snapshot file being written. Dropping it leaves nothing.
+/// A snapshot or a file being written. Dropping it leaves nothing.
 pub trait Draft: Write + Send {
     /// Replaces the store's snapshot, atomically and durably.
     fn publish(self: Box<Self>) -> io::Result<()>;
+
+    /// Makes it one of the store's files, atomically and durably.
+    fn keep_as(self: Box<Self>, name: &str) -> io::Result<()>;
 
     /// Gives back what was written, without keeping it.
     fn reread(self: Box<Self>) -> io::Result<Box<dyn Read + Send>>;

@@ -195,6 +195,11 @@ impl Filesystem for Mounted {
         self.act(reply, |tree| tree.sync(inode.0));
     }
 
+    /// It always claims room, so that a full disk comes as a surprise.
+    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        reply.statfs(1 << 24, 1 << 24, 1 << 24, 0, 1 << 24, 4096, 255, 4096);
+    }
+
     fn fsyncdir(&self, _: &Request, inode: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         self.act(reply, |tree| tree.sync(inode.0));
     }

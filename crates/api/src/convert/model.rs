@@ -44,7 +44,10 @@ mirror! { pb:
     Url { scheme, user_info, host, port, path, query }
     SharedFile { url, size, modified, unpack, pattern, visibility }
     MasterSpec { shape, launch, max_attempts, keep_containers, failure_window }
-    Submission { id, key, name, kind, queue, priority, tags, master, needs, lifetime, is_hadoop, default_partition }
+    Submission { id, key, name, kind, queue, priority, tags, master, needs, lifetime, is_hadoop, default_partition,
+        uploads }
+    Upload { digest, bytes }
+    OwnedUpload { owner, upload }
     Usage { memory_mb_ms, vcore_ms }
     AttemptReport { id, state, master, endpoint, diagnostics, started_at, ended_at }
     NodeManager { web_port }
@@ -127,21 +130,19 @@ message!(
     LocalFile,
     pb::LocalFile,
     |file| {
-        use pb::local_file::{Path, Source};
+        use pb::local_file::Source;
         let source = match &file.source {
             FileSource::Inline(content) => Source::Inline(content.to_wire()),
             FileSource::Folder => Source::Folder(pb::local_file::Folder {}),
-            FileSource::Path { path, modified } => Source::Path(Path { path: path.clone(), modified_ms: modified.0 }),
             FileSource::Shared(shared) => Source::Shared(SharedFile::to_wire(shared)),
         };
         pb::LocalFile { name: file.name.clone(), source: Some(source) }
     },
     |file| {
-        use pb::local_file::{Path, Source};
+        use pb::local_file::Source;
         let source = match file.source.ok_or_else(|| missing("file's source"))? {
             Source::Inline(content) => FileSource::Inline(content.into()),
             Source::Folder(_) => FileSource::Folder,
-            Source::Path(Path { path, modified_ms }) => FileSource::Path { path, modified: UnixMs(modified_ms) },
             Source::Shared(shared) => FileSource::Shared(Box::new(Convert::from_wire(shared)?)),
         };
         Self { name: file.name, source }
@@ -188,6 +189,7 @@ message!(
             Self::Master { attempt, generation } => (Holder::Master(attempt.to_wire()), *generation),
             Self::Delegate(application) => (Holder::Delegate(application.to_wire()), 0),
             Self::Node => (Holder::Node(Node {}), 0),
+            Self::Download(upload) => (Holder::Download(upload.to_wire()), 0),
         };
         pb::Credential { holder: Some(holder), generation }
     },
@@ -198,6 +200,7 @@ message!(
             Holder::Master(it) => Self::Master { attempt: Convert::from_wire(it)?, generation: credential.generation },
             Holder::Delegate(application) => Self::Delegate(Convert::from_wire(application)?),
             Holder::Node(_) => Self::Node,
+            Holder::Download(upload) => Self::Download(Convert::from_wire(upload)?),
         }
     }
 );

@@ -7,12 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use hawser_client::job::{self, JOB_FILE, Job};
+use hawser_client::job::{self, Files, JOB_FILE, Job};
 use hawser_client::{Client, LogEvent, LogQuery, Master, Output, Submitted};
 use hawser_config::Logging;
 use hawser_dev::{ClusterSpec, DevCluster, Lifetime};
 use hawser_model::{
-    ApplicationId, ApplicationReport, LaunchSpec, Mebibytes, Partition, QueuePath, Resources, Shape, Submission,
+    ApplicationId, ApplicationReport, LaunchSpec, LocalFile, Mebibytes, Partition, QueuePath, Resources, Shape,
+    Submission,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -58,7 +59,7 @@ pub struct Run {
     /// For `app list --tag` and `app kill --tag`
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
-    /// Put a file or folder, or one at an hdfs:, s3a:, http(s): or file: URL, in each task's working folder. Past 512 KiB in all, the nodes must share its path
+    /// Put a file or folder, or one at an hdfs:, s3a:, http(s): or file: URL, in each task's working folder
     #[arg(long = "file", value_name = "PATH")]
     files: Vec<PathBuf>,
     /// Run in this OCI image: a registry's, such as python:3, or oci:/FOLDER[:TAG] on the nodes
@@ -112,9 +113,11 @@ pub fn hangup_is_ignored() -> bool {
 
 impl Run {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let submission = self.submission()?;
+        let files = Files::gather(&self.files).map_err(|error| Failure(Kind::Usage, format!("--file {error}")))?;
+        // What is wrong is said before anything is sent.
+        self.submission(files.ready.iter().cloned().chain(files.large.iter().map(|it| it.with_token(String::new()))))?;
         if !self.local {
-            return self.run_on(&common.client()?, submission, &mut Interrupts::catch(false)?, common).await;
+            return self.run_on(&common.client()?, files, &mut Interrupts::catch(false)?, common).await;
         }
         // The cluster ends with this process in any case, and a hangup should not leave its folder behind.
         let mut interrupts = Interrupts::catch(!hangup_is_ignored())?;
@@ -122,15 +125,15 @@ impl Run {
         let cluster = DevCluster::at(folder.path(), std::env::current_exe()?, Lifetime::Tied)?;
         cluster.create(&ClusterSpec::new(super::local_user()?)).await?;
         cluster.up().await?;
-        self.run_on(&cluster.client()?, submission, &mut interrupts, common).await
+        self.run_on(&cluster.client()?, files, &mut interrupts, common).await
     }
 
-    fn submission(&self) -> Result<Submission> {
+    fn submission(&self, files: impl IntoIterator<Item = LocalFile>) -> Result<Submission> {
         let size = Resources::new(self.memory.0, self.vcores).with(Resources::GPU, self.gpus);
         let image = self.image.iter().flat_map(|image| hawser_node::image_variables(image, &self.mounts));
         let launch = LaunchSpec {
             environment: self.environment.iter().cloned().chain(image).collect(),
-            files: job::local_files(&self.files).map_err(|error| Failure(Kind::Usage, format!("--file {error}")))?,
+            files: files.into_iter().collect(),
             ..LaunchSpec::command(self.command.iter().map(|argument| argument.as_bytes()))
         };
         let job = Job {
@@ -153,13 +156,12 @@ impl Run {
         Ok(submission)
     }
 
-    async fn run_on(
-        &self,
-        client: &Client,
-        mut submission: Submission,
-        interrupts: &mut Interrupts,
-        common: &Common,
-    ) -> Result<()> {
+    async fn run_on(&self, client: &Client, files: Files, interrupts: &mut Interrupts, common: &Common) -> Result<()> {
+        let mut submission = tokio::select! {
+            biased;
+            () = interrupts.next() => return Err(Failure(Kind::Failed, "interrupted; nothing was submitted".into()).into()),
+            files = send(client, files) => self.submission(files?)?,
+        };
         let key = submission.key.get_or_insert_with(|| client.fresh_key());
         let advice = format!("run the same command with `--key {key}`, which gives the application if it was made");
         let Submitted { id, cluster, .. } =
@@ -219,6 +221,17 @@ impl Run {
         missing.into_iter().for_each(output::note);
         Ok(last.expect("logs begin with a report"))
     }
+}
+
+async fn send(client: &Client, Files { mut ready, large }: Files) -> Result<Vec<LocalFile>> {
+    let style = ProgressStyle::with_template("[{bar:30}] {bytes}/{total_bytes} of {wide_msg}")?.progress_chars("=> ");
+    for file in large {
+        let bar = ProgressBar::new(file.upload.bytes).with_style(style.clone()).with_message(file.name.clone());
+        let sent = file.send(client, |content| bar.clone().with_position(0).wrap_read(content)).await;
+        bar.finish_and_clear();
+        ready.push(sent?);
+    }
+    Ok(ready)
 }
 
 /// The built-in master, as a node starts it.

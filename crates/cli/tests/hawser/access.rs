@@ -105,4 +105,10 @@ async fn only_an_owner_or_an_administrator_kills_an_application_or_reads_its_out
         output.extend(if let LogEvent::Data { bytes, .. } = event { bytes } else { Vec::new() });
     }
     assert_eq!(output, b"private\n");
+
+    for killer in [&stranger, &admin] {
+        killer.kill(stranger.submit(Submission::default()).await.unwrap().id).await.unwrap();
+    }
+    let [entry] = &admin.audit().await.unwrap()[..] else { panic!("only the kill of another's is recorded") };
+    assert!(entry.user.as_str() == "ops" && entry.what.ends_with("_0003, of the user ml"), "{entry:?}");
 }

@@ -112,6 +112,11 @@ async fn no_request_makes_a_server_or_a_node_panic() {
     let ticket = applications.get(get).await.unwrap().into_inner().log_sources.remove(0).ticket;
     let resume = vec![pb::LogPosition { container: container.id.to_wire(), output: 1, offset: 9 }];
     let read = pb::ReadRequest { ticket, outputs: vec![1, 2], tail_lines: Some(3), resume, ..Default::default() };
+    let edit = NodeEdit::Drain { within: Some(std::time::Duration::MAX), reason: "r".into() }.to_wire();
+    let drain = pb::EditNodesRequest { names: vec!["fake".into()], edit, ..Default::default() };
+    // With no joiner, whose changed address the server would call.
+    let removal = pb::ChangeMembersRequest { joiner: None, leaver: Some("server-1".into()), after: Some(0) };
+    let upload = pb::Upload { digest: vec![7; 32], bytes: 9 };
     let methods = [
         (&as_person, "Directory/Watch", vec![]),
         (&as_person, "Directory/Inspect", vec![]),
@@ -141,6 +146,12 @@ async fn no_request_makes_a_server_or_a_node_panic() {
             pb::AllocateRequest { cursor: 1, change: change.to_wire(), ..Default::default() }.encode_to_vec(),
         ),
         (&as_node, "Nodes/Attach", report.encode_to_vec()),
+        (&as_person, "Administration/EditNodes", drain.encode_to_vec()),
+        (&as_person, "Members/Change", removal.encode_to_vec()),
+        (&as_person, "Members/Transfer", vec![]),
+        (&as_person, "Members/Examine", vec![]),
+        (&as_person, "Uploads/Offer", upload.encode_to_vec()),
+        (&as_person, "Uploads/Put", pb::Piece { upload: Some(upload), data: vec![1; 9] }.encode_to_vec()),
         (&as_master, "Masters/Finish", pb::FinishRequest { status: 2, diagnostics: "d".into() }.encode_to_vec()),
         (&as_person, "Applications/Kill", pb::KillRequest { id: id.to_wire() }.encode_to_vec()),
     ];

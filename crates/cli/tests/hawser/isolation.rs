@@ -289,10 +289,7 @@ async fn a_container_runs_as_its_submitter_and_reads_nothing_of_the_agents_or_an
 
     // Files are fetched with the account's rights too.
     let path = cluster.dev.layout.config("node-1");
-    let source = FileSource::Path {
-        path: path.to_str().unwrap().into(),
-        modified: hawser_client::job::last_modified(&path).unwrap(),
-    };
+    let source = FileSource::Shared(Box::new(SharedFile::at(format!("file://{}", path.display()).parse().unwrap())));
     let fetch = LaunchSpec { files: vec![LocalFile { name: "token".into(), source }], ..shell("true") };
     ended(&run(&mut second, small(), &fetch).await, -1000, "Permission denied");
 

@@ -23,3 +23,4 @@ mod run;
 mod soak;
 mod support;
 mod upkeep;
+mod uploads;

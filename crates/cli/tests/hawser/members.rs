@@ -253,3 +253,32 @@ async fn a_leader_that_is_told_to_stop_hands_over_first() {
     let status = cluster.client.status().await.unwrap();
     assert_eq!(status.servers.iter().filter(|it| it.role == Role::Leader).count(), 1);
 }
+
+#[tokio::test]
+async fn a_command_of_a_new_level_is_refused_until_every_server_has_said_that_it_understands() {
+    let cluster = Cluster::create(3, 0, &[]).await;
+    let (layout, names) = (&cluster.dev.layout, ["server-1", "server-2", "server-3"]);
+    let servers = names.map(|name| cluster.dev.site(name).unwrap().address);
+    let members = names.iter().zip(&servers).map(|(name, address)| (name.to_string(), address.to_string()));
+    let mut founding = hawser_server::Founding::new(&hawser_client::Host::system(), members, QueueTree::default());
+    // As a version before this one would have left it.
+    founding.facts.administration.level -= 1;
+    for (number, name) in names.into_iter().enumerate() {
+        std::fs::remove_dir_all(layout.data(name)).unwrap();
+        hawser_server::folder::create(&layout.data(name), &founding, number).await.unwrap();
+        let settings = lines(layout.config(name)).into_iter().filter(|line| !line.starts_with("join-key"));
+        std::fs::write(layout.config(name), Vec::from_iter(settings).join("\n")).unwrap();
+    }
+    let token = founding.token(&Principal::Person { user: "ops".parse().unwrap(), is_admin: true }).parse().unwrap();
+    let config = hawser_client::ClientConfig { servers: servers.into(), token };
+    std::fs::write(layout.client_config(), config.to_table().to_string()).unwrap();
+    let client = hawser_client::Client::new(hawser_client::Host::system(), &config).with_patience(None);
+
+    for name in &names[..2] {
+        cluster.dev.start(name).await.unwrap();
+    }
+    let refusal = patiently(client.submit(Submission::default())).await.unwrap_err().to_string();
+    assert!(refusal.contains("level"), "{refusal}");
+    cluster.dev.start(names[2]).await.unwrap();
+    until(async || client.submit(Submission::default()).await.is_ok()).await;
+}

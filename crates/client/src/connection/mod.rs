@@ -30,7 +30,7 @@ pub type Authorized = InterceptedService<Channel, Bearer>;
 pub struct Bearer(AsciiMetadataValue);
 
 impl Bearer {
-    fn new(token: &hawser_config::Token) -> Self {
+    pub(crate) fn new(token: &hawser_config::Token) -> Self {
         Self(format!("Bearer {}", token.reveal()).parse().expect("a token is visible ASCII"))
     }
 }
@@ -96,6 +96,10 @@ impl Connection {
     #[must_use]
     pub fn with_token(&self, token: &hawser_config::Token) -> Self {
         Self { bearer: Bearer::new(token), ..self.clone() }
+    }
+
+    pub(crate) fn is_patient_for_ever(&self) -> bool {
+        self.patience.is_none()
     }
 
     pub fn host(&self) -> &Host {

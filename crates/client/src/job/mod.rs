@@ -7,11 +7,11 @@ mod tasks;
 
 use hawser_api::{Convert, stored};
 use hawser_model::{
-    FileSource, Invalid, LaunchSpec, LocalFile, MasterSpec, Program, Resources, Shape, Submission, require,
+    FileSource, Invalid, LaunchSpec, LocalFile, MasterSpec, Program, Resources, Shape, Submission, Upload, require,
 };
 use prost::Message;
 
-pub use files::{last_modified, local_files};
+pub use files::{Files, LargeFile};
 pub use master::run_master;
 
 /// The `hawser` subcommand that runs the built-in master.
@@ -33,6 +33,10 @@ pub struct Job {
     pub retries: u32,
     pub shape: Shape,
     pub launch: LaunchSpec,
+}
+
+fn upload_of(file: &LocalFile) -> Option<Upload> {
+    if let FileSource::Shared(shared) = &file.source { crate::uploads::named_by(shared.upload_token()?) } else { None }
 }
 
 impl Job {
@@ -59,6 +63,7 @@ impl Job {
             kind: "HAWSER".into(),
             master: Some(master),
             needs: Some(self.shape.clone()),
+            uploads: self.launch.files.iter().filter_map(upload_of).collect(),
             ..Default::default()
         })
     }

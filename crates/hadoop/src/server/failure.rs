@@ -36,7 +36,7 @@ impl From<Error> for Failure {
             Error::Forbidden(cause) => {
                 return Class::Yarn.with(format_args!("{}: {cause}", Class::AccessControl.name())).into();
             }
-            Error::History(_) => Class::Yarn,
+            Error::History(_) | Error::Upload(_) => Class::Yarn,
             Error::Refused(refusal) => match refusal {
                 Refusal::UnknownApplication(_) => Class::ApplicationNotFound,
                 Refusal::UnknownAttempt(_) | Refusal::StaleAttempt(_) => Class::AttemptNotFound,

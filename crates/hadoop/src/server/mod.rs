@@ -65,7 +65,7 @@ impl Endpoint for Door {
     fn recognise(&self, identifier: &[u8]) -> std::result::Result<(Principal, Vec<u8>), Exception> {
         match tokens::claim(identifier).and_then(|claim| self.relay.service.challenge(&claim).ok()) {
             // A node's token must not open what only the list of addresses may.
-            None | Some((Principal::Node, _)) => Err(Class::InvalidToken
+            None | Some((Principal::Node | Principal::Download(_), _)) => Err(Class::InvalidToken
                 .with("the token is not one of Hawser's for this port, or a newer one has replaced it")),
             Some((caller, password)) => Ok((caller, password.into())),
         }

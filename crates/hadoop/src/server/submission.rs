@@ -45,6 +45,7 @@ pub(super) fn submission(context: pb::Submission) -> Result<Submission, Exceptio
         priority: context.priority.value,
         master,
         needs: None,
+        uploads: Default::default(),
         lifetime: lifetime.map(Duration::from_secs),
         is_hadoop: true,
         default_partition: partition(context.label())?,

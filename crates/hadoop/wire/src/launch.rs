@@ -44,7 +44,7 @@ impl pb::Launch {
             FileSource::Shared(shared) => {
                 Some(pb::launch::NamedFile { name: file.name.clone(), file: (&**shared).into() })
             }
-            FileSource::Inline(_) | FileSource::Folder | FileSource::Path { .. } => None,
+            FileSource::Inline(_) | FileSource::Folder => None,
         });
         let service_data = hadoop.service_data.iter();
         Some(Self {

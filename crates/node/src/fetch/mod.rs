@@ -1,6 +1,7 @@
 //! Brings the files that a launch names by URL into its user's cache.
 
 mod unpack;
+mod upload;
 mod worker;
 
 use std::ffi::OsStr;
@@ -56,7 +57,8 @@ fn name_in_cache(file: &SharedFile) -> String {
 }
 
 fn blame(name: &str, file: &SharedFile, error: io::Error) -> io::Error {
-    io::Error::other(format!("cannot fetch {name:?} from {}: {error}", file.url))
+    let source = if file.upload_token().is_some() { "the servers".into() } else { file.url.to_string() };
+    io::Error::other(format!("cannot fetch {name:?} from {source}: {error}"))
 }
 
 pub(crate) fn shared_files(launch: &LaunchSpec) -> impl Iterator<Item = (&str, &SharedFile)> {
@@ -78,6 +80,7 @@ pub(crate) fn settings(config: &NodeConfig, home: &Home, user: &User, id: Applic
         hadoop_conf_dir: config.hadoop.conf_dir_in_effect().map(bytes),
         s3_endpoint: config.storage.s3.endpoint.clone(),
         s3_region: config.storage.s3.region.clone(),
+        servers: Vec::new(),
         denied_networks: config.storage.denied_networks.iter().map(ToString::to_string).collect(),
     }
 }
@@ -98,7 +101,9 @@ pub(crate) fn fetch(
             _ => &settings.user_cache,
         };
         let SharedFile { url, modified, unpack, pattern, .. } = file;
-        let version = if file.has_time() { modified.0.to_string() } else { application.to_string() };
+        // An upload's token names its content.
+        let is_fixed = file.has_time() || file.upload_token().is_some();
+        let version = if is_fixed { modified.0.to_string() } else { application.to_string() };
         let key = format!("{version} {unpack} {pattern:?} {:?} {:?} {url}", url.user_info, url.query);
         let (entry, _hold) = Entry::hold(path_of(cache), &key).map_err(|error| blame(name, file, error))?;
         if !entry.whole().try_exists()? {

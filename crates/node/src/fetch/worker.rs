@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::unpack::{Room, bring, is_archive, seal};
-use super::{blame, name_in_cache, path_of};
+use super::{blame, name_in_cache, path_of, upload};
 use crate::cache;
 
 const AT_ONCE: usize = 8;
@@ -33,9 +33,10 @@ pub fn fetch_files() -> io::Result<()> {
     let files = std::sync::Arc::new(Mutex::new(files.into_iter()));
     for _ in 0..count.min(AT_ONCE) {
         let (files, access, results) = (files.clone(), access.clone(), results.clone());
+        let servers = settings.servers.clone();
         std::thread::Builder::new().spawn(move || {
             while let Some(wanted) = { files.lock().next() } {
-                drop(results.send(fetch(wanted, &access, limit)));
+                drop(results.send(fetch(wanted, &access, &servers, limit)));
             }
         })?;
     }
@@ -69,12 +70,15 @@ fn access(settings: &stored::FetchSettings) -> io::Result<Access> {
     })
 }
 
-fn fetch(wanted: stored::fetch_job::Wanted, access: &Access, limit: Mebibytes) -> io::Result<()> {
+fn fetch(wanted: stored::fetch_job::Wanted, access: &Access, servers: &[String], limit: Mebibytes) -> io::Result<()> {
     let file = SharedFile::from_wire(wanted.file).map_err(io::Error::other)?;
     let fill = |folder: &Path| {
         let target = &folder.join(name_in_cache(&file));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(copy(&file, target, access, limit))?;
+        match file.upload_token() {
+            Some(token) => runtime.block_on(upload::copy(&file, token, servers, target, limit))?,
+            None => runtime.block_on(copy(&file, target, access, limit))?,
+        }
         seal(target)
     };
     cache::Entry(path_of(&wanted.entry).into()).fill(fill).map_err(|error| blame(&wanted.name, &file, error))

@@ -11,6 +11,7 @@ use base64::Engine;
 use hawser_api::Convert;
 use hawser_api::stored::{self, Account};
 use hawser_api::token::Permit;
+use hawser_client::Connection;
 use hawser_config::NodeConfig;
 use hawser_hadoop_wire::shuffle;
 use hawser_model::{ContainerId, HadoopLaunch, LaunchSpec, MasterSpec, NodeSpec, Program, Resources};
@@ -38,6 +39,7 @@ pub(crate) struct Site {
     pub local: Local,
     pub logs: LogFolder,
     pub services: Services,
+    pub servers: Connection,
     pub hawser_path: PathBuf,
 }
 
@@ -212,7 +214,13 @@ impl Site {
     ) -> io::Result<stored::FetchSettings> {
         let home = Home::on(disk, &permit.user, permit.id.application())?;
         home.create_user_cache(account)?;
-        Ok(fetch::settings(&self.config, &home, &permit.user, permit.id.application()))
+        // Each node has an order of its own, which spreads the load.
+        let mut servers = self.servers.servers();
+        servers.sort_by_key(|server| *blake3::hash(format!("{} {server}", self.node.name).as_bytes()).as_bytes());
+        Ok(stored::FetchSettings {
+            servers,
+            ..fetch::settings(&self.config, &home, &permit.user, permit.id.application())
+        })
     }
 
     fn hadoop_site(

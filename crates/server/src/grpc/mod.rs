@@ -7,7 +7,9 @@ mod masters;
 mod members;
 mod nodes;
 mod queues;
+mod uploads;
 
+use std::io;
 use std::sync::Arc;
 
 use hawser_api::pb::administration_server::AdministrationServer;
@@ -17,6 +19,7 @@ use hawser_api::pb::masters_server::MastersServer;
 use hawser_api::pb::members_server::MembersServer;
 use hawser_api::pb::nodes_server::NodesServer;
 use hawser_api::pb::queues_server::QueuesServer;
+use hawser_api::pb::uploads_server::UploadsServer;
 use hawser_api::{Convert, MAX_REQUEST_BYTES};
 use hawser_model::Principal;
 use hawser_state::Refusal;
@@ -56,6 +59,7 @@ pub(crate) fn routes(service: &Arc<Service>) -> Routes {
     let routes =
         service.replica.routes().add_service(guarded!(DirectoryServer)).add_service(guarded!(ApplicationsServer));
     let routes = routes.add_service(guarded!(AdministrationServer)).add_service(guarded!(MembersServer));
+    let routes = routes.add_service(guarded!(UploadsServer));
     routes.add_service(guarded!(MastersServer)).add_service(guarded!(NodesServer)).add_service(guarded!(QueuesServer))
 }
 
@@ -75,6 +79,11 @@ impl From<Error> for Status {
             Error::Forbidden(_) => Code::PermissionDenied,
             Error::NotLeader(_) | Error::NotYet(_) => Code::Unavailable,
             Error::History(_) => Code::DataLoss,
+            Error::Upload(error) => match error.kind() {
+                io::ErrorKind::NotFound => Code::NotFound,
+                io::ErrorKind::NotConnected => Code::Unavailable,
+                _ => Code::ResourceExhausted,
+            },
             Error::Refused(refusal) => match refusal {
                 Refusal::Invalid(_) | Refusal::ForeignContainer(_) => Code::InvalidArgument,
                 Refusal::UnknownApplication(_)

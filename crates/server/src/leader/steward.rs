@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Leader;
 use crate::peers::Unfit;
 use crate::service::Service;
+use crate::uploads::Lack;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
@@ -93,6 +94,13 @@ async fn advance(service: &Service, leader: &Leader, change: &MemberChange) -> R
             Err(cause @ Unfit::Silent(_)) => return Ok(Step::Blocked(format!("{} {cause}", peer.name))),
             Err(Unfit::Replaced) => {
                 return Ok(Step::Hopeless(format!("{} was restarted before it had any data", peer.name)));
+            }
+        }
+        match service.stock(&peer.address).await {
+            Ok(()) => {}
+            Err(Lack::Fetching) => return Ok(Step::GoingOn),
+            Err(Lack::Silence(cause) | Lack::Refusal(cause)) => {
+                return Ok(Step::Blocked(format!("{} cannot fetch the files of jobs: {cause}", peer.name)));
             }
         }
     }

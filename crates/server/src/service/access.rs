@@ -36,7 +36,7 @@ impl Client {
 pub(super) fn attempt_of(caller: &Principal) -> Result<AttemptId> {
     match caller {
         Principal::Master { attempt, .. } => Ok(*attempt),
-        Principal::Person { .. } | Principal::Delegate(_) | Principal::Node => {
+        Principal::Person { .. } | Principal::Delegate(_) | Principal::Node | Principal::Download(_) => {
             Err(Error::Forbidden("this call needs a master's token".into()))
         }
     }
@@ -87,7 +87,7 @@ impl Service {
                 let user = user.ok_or_else(|| Error::Forbidden(format!("{id} has ended, and its token with it")))?;
                 Ok(Client { user, is_admin: false, application: Some(id) })
             }
-            Principal::Master { .. } | Principal::Node => {
+            Principal::Master { .. } | Principal::Node | Principal::Download(_) => {
                 Err(Error::Forbidden("this call needs a person's token".into()))
             }
         }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use hawser_api::token;
 use hawser_model::limits::{DIAGNOSTICS_BYTES, keep_end};
-use hawser_model::{ApplicationId, AttemptId, ContainerId, Principal, QueuePath, Signal, Submission, User};
+use hawser_model::{
+    ApplicationId, ApplicationReport, AttemptId, ContainerId, Principal, QueuePath, Signal, Submission, User,
+};
 use hawser_state::command::{Adjust, Adjustment, FailAttempt, Kill, Reserve, Submit};
-use hawser_state::{Order, Refusal, Reply};
+use hawser_state::{Command, Order, Refusal, Reply};
 
+use super::access::Client;
 use super::{Error, Result, Service};
 
 fn application_of(reply: Reply) -> ApplicationId {
@@ -65,7 +68,7 @@ impl Service {
     /// that submitting the application there would have created.
     pub async fn move_to_queue(&self, caller: &Principal, id: ApplicationId, name: &QueuePath) -> Result<()> {
         let (mover, report) = self.owner(caller, id).await?;
-        let (queues, submitter) = self.submitter_of(mover.user).await?;
+        let (queues, submitter) = self.submitter_of(mover.user.clone()).await?;
         let path = queues.resolve(name).map_err(Refusal::Queue)?;
         if queues.id(&path).is_none() {
             let (_, owner) = self.submitter_of(report.user.clone()).await?;
@@ -76,22 +79,36 @@ impl Service {
         if !matches!(caller, Principal::Person { is_admin: true, .. }) {
             submitter.check_may_submit(&queues, &path).map_err(Refusal::Queue)?;
         }
-        self.commit(Adjust { application: id, adjustment: Adjustment::Queue(path) }).await.map(drop)
+        let what = format!("move {id} to {path}");
+        self.change(&mover.user, &report, what, Adjust { application: id, adjustment: Adjustment::Queue(path) }).await
+    }
+
+    /// What is done to another user's application goes into the audit trail.
+    async fn change(&self, by: &User, of: &ApplicationReport, what: String, command: impl Into<Command>) -> Result<()> {
+        match *by == of.user || of.state.has_ended() {
+            true => self.commit(command).await.map(drop),
+            false => self.commit_audited(by, format!("{what}, of the user {}", of.user), Some(command.into())).await,
+        }
     }
 
     /// `reason` may be empty.
     pub async fn kill(&self, caller: &Principal, id: ApplicationId, reason: &str) -> Result<()> {
-        let user = self.owner(caller, id).await?.0.user;
+        let (Client { user, .. }, report) = self.owner(caller, id).await?;
         let diagnostics = match reason.trim() {
             "" => format!("killed by {user}"),
             reason => format!("killed by {user}: {}", keep_end(reason, DIAGNOSTICS_BYTES / 2)),
         };
-        self.commit(Kill { application: id, diagnostics }).await.map(drop)
+        self.change(&user, &report, format!("kill {id}"), Kill { application: id, diagnostics }).await
     }
 
     pub async fn adjust(&self, caller: &Principal, id: ApplicationId, adjustment: Adjustment) -> Result<()> {
-        self.owner(caller, id).await?;
-        self.commit(Adjust { application: id, adjustment }).await.map(drop)
+        let (client, report) = self.owner(caller, id).await?;
+        let what = match &adjustment {
+            Adjustment::Priority(priority) => format!("give priority {priority} to {id}"),
+            Adjustment::Deadline(_) => format!("change the lifetime of {id}"),
+            Adjustment::Queue(_) | Adjustment::TrackingUrl(_) => format!("change {id}"),
+        };
+        self.change(&client.user, &report, what, Adjust { application: id, adjustment }).await
     }
 
     pub async fn fail_attempt(&self, caller: &Principal, attempt: AttemptId) -> Result<()> {
@@ -99,7 +116,8 @@ impl Service {
         if !(1..=report.attempts).contains(&attempt.number) {
             return Err(Refusal::UnknownAttempt(attempt).into());
         }
-        self.commit(FailAttempt { attempt, cause: format!("{} gave it up", client.user) }).await.map(drop)
+        let command = FailAttempt { attempt, cause: format!("{} gave it up", client.user) };
+        self.change(&client.user, &report, format!("fail {attempt}"), command).await
     }
 
     /// It is passed on once, and is not logged, so a failover can lose it.

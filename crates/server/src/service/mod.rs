@@ -11,6 +11,7 @@ mod queues;
 mod reports;
 pub(crate) mod sealing;
 mod upkeep;
+mod uploads;
 
 use std::io;
 use std::sync::Arc;
@@ -44,6 +45,7 @@ pub struct Service {
     pub(crate) replica: Replica,
     pub(crate) machine: Arc<Machine>,
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) uploads: Arc<crate::uploads::Shelf>,
     pub(crate) join_key: JoinKey,
     pub settings: ServerSettings,
     /// Why the last scheduled backup failed, if it did.
@@ -67,6 +69,8 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error("cannot read the history: {0}")]
     History(#[from] io::Error),
+    #[error(transparent)]
+    Upload(io::Error),
 }
 
 impl From<Invalid> for Error {

@@ -12,16 +12,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .hawser import Hawser, hawser
+from .hawser import OPEN_TO_NODE_MANAGERS, Hawser, hawser
 from .job import YARN_CLI, Job
 from .recipes import RECIPES, shell
+from .rehearsal import rehearsal
+from .rmadmin import rmadmin
 from .schedules import same_shares
 from .tools import COMPAT, Wrong, configure, expect, install, until
 from .yarn import free_ports, node_managers, yarn
 
 # Takes the binary, and an empty folder.
 Check = Callable[[Path, Path], None]
-OPEN_TO_NODE_MANAGERS = ["--set", "hadoop.allow-without-token=127.0.0.1"]
 
 
 def runs(name: str, binary: Path, root: Path) -> None:
@@ -265,6 +266,8 @@ CHECKS: dict[str, Check] = {
     "renewal/quick": partial(token_renewal, 3, 12),
     "renewal/long": partial(token_renewal, 20, 120),
     "yarn-command": yarn_command,
+    "rmadmin": rmadmin,
+    "rehearsal": rehearsal,
     "site-settings": site_settings,
     "token-stays-home": token_stays_home,
     "probes": probes,

@@ -15,6 +15,7 @@ from .tools import JAVA_HOME, expect, until
 
 # The ends of containers that nobody asked for.
 LOSSES = ["was lost", "joined afresh", "no longer has it", "withdrawn", "supervisor was", "agent stopped", "cannot"]
+OPEN_TO_NODE_MANAGERS = ["--set", "hadoop.allow-without-token=127.0.0.1"]
 
 
 class Hawser:

@@ -62,7 +62,9 @@ class Job:
 
     def yarn(self, *args: object) -> str:
         """As the `yarn` script does."""
-        own_class = {"node": "NodeCLI", "queue": "QueueCLI", "cluster": "ClusterCLI"}.get(str(args[0]))
+        own_class = {"node": "NodeCLI", "queue": "QueueCLI", "cluster": "ClusterCLI", "rmadmin": "RMAdminCLI"}.get(
+            str(args[0])
+        )
         return self.java(f"{YARN_CLI}.{own_class or 'ApplicationCLI'}", *args[1 if own_class else 0 :])
 
     def compile(self, name: str, classpath: str = HADOOP, release: int = 17) -> Path:

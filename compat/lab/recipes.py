@@ -46,11 +46,12 @@ def await_success(job: Job) -> None:
     expect(ended[1] == "SUCCEEDED", f"the application ended as {ended[1]}; see {job.log}")
 
 
-def shell(job: Job, containers: int = 4) -> None:
+def shell(job: Job, containers: int = 4, first: str = "") -> None:
+    """`first` is a script that each container runs before its work."""
     job.out.mkdir()
     classpath = f"{HADOOP}:{CACHE}/shell/*"
     job.configure("yarn-site.xml", {"yarn.application.classpath": f"{job.conf}:{classpath}"})
-    (job.dir / "task.sh").write_text(f'echo "$GREETING $(wc -l < words)" > {job.out}/part-$CONTAINER_ID\n')
+    (job.dir / "task.sh").write_text(f'{first}\necho "$GREETING $(wc -l < words)" > {job.out}/part-$CONTAINER_ID\n')
     options = {
         "-jar": next(CACHE.glob("hadoop/*distributedshell*.jar")),
         "-shell_command": "sh task.sh",

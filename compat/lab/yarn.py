@@ -4,12 +4,12 @@ import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 
-from .tools import CACHE, HADOOP, JAVA_HOME, LOG4J, OPENS, Settings, configure, defines, until
+from .tools import CACHE, HADOOP, JAVA_HOME, LOG4J, OPENS, Settings, configure, defines, expect, until
 
 SERVER = "org.apache.hadoop.yarn.server"
 ADDRESSES = ["address", "scheduler.address", "resource-tracker.address", "admin.address", "webapp.address"]
@@ -32,7 +32,7 @@ def listens(*ports: int) -> bool:
 
 
 @contextmanager
-def daemon(root: Path, name: str, *args: str) -> Iterator[None]:
+def daemon(root: Path, name: str, *args: str) -> Iterator[subprocess.Popen[bytes]]:
     conf = root / "conf"
     env = {**os.environ, "JAVA_HOME": JAVA_HOME, "HADOOP_CONF_DIR": str(conf), "HADOOP_HOME": str(CACHE)}
     # As Hadoop's own start scripts do.
@@ -41,7 +41,7 @@ def daemon(root: Path, name: str, *args: str) -> Iterator[None]:
         command = [f"{JAVA_HOME}/bin/java", OPENS, "-cp", f"{conf}:{HADOOP}", *args]
         child = subprocess.Popen(command, env=env, cwd=root, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     try:
-        yield
+        yield child
     finally:
         # A NodeManager stops its containers when it is asked to end.
         child.terminate()
@@ -52,15 +52,45 @@ def daemon(root: Path, name: str, *args: str) -> Iterator[None]:
             child.wait()
 
 
+class NodeManager:
+    def __init__(self, root: Path, name: str, host: str, stack: ExitStack) -> None:
+        self.root, self.name, self.host, self.stack, self.log = root, name, host, stack, root / f"{name}.log"
+        ports = free_ports(4)
+        self.address = f"{host}:{ports[0]}"
+        # What the site's files need to be this one's.
+        self.variables = {"lab.name": name, "lab.host": host, **{f"lab.port{i}": it for i, it in enumerate(ports)}}
+        self.start()
+
+    def start(self) -> None:
+        self.earlier_text = len(self.log.read_text()) if self.log.exists() else 0
+        command = [*defines(self.variables), f"{SERVER}.nodemanager.NodeManager"]
+        self.process = self.stack.enter_context(daemon(self.root, self.name, *command))
+
+    def has_said(self, words: str) -> bool:
+        """Since it was last started."""
+        return words in self.log.read_text()[self.earlier_text :]
+
+    def await_joined(self) -> None:
+        until(lambda: self.has_said("Registered with ResourceManager") or self.has_ended(), f"{self.name} to join")
+        expect(not self.has_ended(), f"{self.name} did not join; see {self.log}")
+
+    def has_ended(self) -> bool:
+        return self.process.poll() is not None
+
+    def await_shutdown(self) -> None:
+        until(self.has_ended, f"{self.name} to shut down")
+        expect(self.has_said("SHUTDOWN signal"), f"{self.name} ended without being told to; see {self.log}")
+
+
 @contextmanager
-def node_managers(root: Path, conf: Path) -> Iterator[None]:
-    """Two of them, for the cluster that `conf` names. Hadoop's shuffle port listens on every interface."""
+def node_managers(root: Path, conf: Path, hosts: Sequence[str] = ("localhost",) * 2) -> Iterator[list[NodeManager]]:
+    """For the cluster that `conf` names. Hadoop's shuffle port listens on every interface."""
     if conf != root / "conf":
         shutil.copytree(conf, root / "conf")
     (root / "conf/log4j.properties").write_text(LOG4J)
     own = {
-        "hostname": "localhost",
-        "bind-host": "127.0.0.1",
+        "hostname": "${lab.host}",
+        "bind-host": "${lab.host}",
         "resource.memory-mb": 8192,
         "resource.cpu-vcores": 8,
         "vmem-check-enabled": "false",
@@ -68,27 +98,24 @@ def node_managers(root: Path, conf: Path) -> Iterator[None]:
         "aux-services": "mapreduce_shuffle",
         "local-dirs": f"{root}/${{lab.name}}/local",
         "log-dirs": f"{root}/${{lab.name}}/logs",
-        "address": "localhost:${lab.port0}",
-        "localizer.address": "localhost:${lab.port1}",
-        "webapp.address": "localhost:${lab.port2}",
+        "address": "${lab.host}:${lab.port0}",
+        "localizer.address": "${lab.host}:${lab.port1}",
+        "webapp.address": "${lab.host}:${lab.port2}",
     }
     configure(root / "conf/yarn-site.xml", {f"yarn.nodemanager.{name}": value for name, value in own.items()})
     configure(root / "conf/mapred-site.xml", {"mapreduce.shuffle.port": "${lab.port3}"})
-    ports = free_ports(8)
     with ExitStack() as stack:
-        for name, its in [("nm1", ports[:4]), ("nm2", ports[4:])]:
-            flags = defines({"lab.name": name, **{f"lab.port{i}": port for i, port in enumerate(its)}})
-            stack.enter_context(daemon(root, name, *flags, f"{SERVER}.nodemanager.NodeManager"))
-        logs = [root / f"{name}.log" for name in ["nm1", "nm2"]]
-        until(lambda: all("Registered with ResourceManager" in log.read_text() for log in logs), "the NodeManagers")
-        yield
+        managers = [NodeManager(root, f"nm{number}", host, stack) for number, host in enumerate(hosts, 1)]
+        for manager in managers:
+            manager.await_joined()
+        yield managers
 
 
 @contextmanager
-def yarn(root: Path, settings: Settings) -> Iterator[Path]:
-    """ZooKeeper, two ResourceManagers and two NodeManagers, as large as a development cluster's. Gives its settings."""
+def resource_managers(root: Path, settings: Settings) -> Iterator[Path]:
+    """Two of them, and ZooKeeper. Gives their settings."""
     conf = root / "conf"
-    conf.mkdir(parents=True)
+    conf.mkdir(parents=True, exist_ok=True)
     zookeeper, *ports = free_ports(11)
     servers = {"rm1": ports[:5], "rm2": ports[5:]}
     own: dict[str, object] = {
@@ -122,5 +149,11 @@ def yarn(root: Path, settings: Settings) -> Iterator[Path]:
             stack.enter_context(daemon(root, name, main, f"-Dyarn.resourcemanager.ha.id={name}"))
         # A NodeManager that finds no active ResourceManager sleeps for up to 45 s.
         until(lambda: listens(*(its[2] for its in servers.values())), "an active ResourceManager")
-        stack.enter_context(node_managers(root, conf))
+        yield conf
+
+
+@contextmanager
+def yarn(root: Path, settings: Settings) -> Iterator[Path]:
+    """A whole one, as large as a development cluster. Gives its settings."""
+    with resource_managers(root, settings) as conf, node_managers(root, conf):
         yield conf

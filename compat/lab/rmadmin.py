@@ -99,13 +99,17 @@ def exclusion(admin: Admin, exclude: Path, manager: NodeManager) -> None:
     expect(not manager.has_said("Registered with ResourceManager"), "an excluded NodeManager joined")
     let_back_in()
 
-    # Without -g nothing is waited for, so the job may fail.
+    # Without -g nothing is waited for, and the job does not succeed.
     was_cut_short = False
     with suppress(Wrong), held(Job(admin.root, admin.cluster.conf), 9):
         exclude.write_text(f"{manager.host}\n")
         admin.run("-refreshNodes")
-        manager.await_shutdown()
-        was_cut_short = True
+        try:
+            manager.await_shutdown()
+            was_cut_short = True
+        finally:
+            # Its master would go on calling the node for many minutes.
+            admin.cluster.ask("app", "kill", admin.cluster.ask("app", "list")[0]["id"])
     expect(was_cut_short, f"the NodeManager outlasted its exclusion; see {manager.log}")
     let_back_in()
 

@@ -15,6 +15,9 @@ pub(crate) const YARN_NAMES: &[(&str, &str, &str)] = &[
     ("yarn.am.liveness-monitor.expiry-interval-ms", "master-expiry", "ms"),
     ("yarn.resourcemanager.rm.container-allocation.expiry-interval-ms", "launch-expiry", "ms"),
     ("yarn.resourcemanager.max-completed-applications", "max-finished-applications", ""),
+    ("yarn.resourcemanager.nodes.include-path", "nodes.include", ""),
+    ("yarn.resourcemanager.nodes.exclude-path", "nodes.exclude", ""),
+    ("yarn.resourcemanager.nodemanager-graceful-decommission-timeout-secs", "drain-deadline", "s"),
     ("yarn.nodemanager.resource.memory-mb", "memory", ""),
     ("yarn.nodemanager.resource.cpu-vcores", "vcores", ""),
     ("yarn.nodemanager.sleep-delay-before-sigkill.ms", "stop-grace", "ms"),
@@ -22,6 +25,10 @@ pub(crate) const YARN_NAMES: &[(&str, &str, &str)] = &[
     ("yarn.resourcemanager.am-rm-tokens.master-key-rolling-interval-secs", "hadoop.master-token-interval", "s"),
     ("yarn.nodemanager.localizer.cache.target-size-mb", "hadoop.cache-size", ""),
 ];
+
+/// Ours for which YARN has -1 as "no limit".
+const ENDLESS_IF_NEGATIVE: &[&str] = &["drain-deadline"];
+pub(crate) const FOR_EVER: &str = "100years";
 
 /// These tell one process from another, so no single value can suit them all.
 const PER_PROCESS: [&str; 6] = ["name", "data", "listen", "advertise", "servers", "token"];
@@ -54,7 +61,8 @@ impl FromStr for Setting {
         }
         let (mut key, mut value) = (canonical(key), value.trim().to_owned());
         if let Some((_, ours, unit)) = YARN_NAMES.iter().find(|(yarns, ..)| *yarns == key) {
-            (key, value) = ((*ours).to_owned(), value + unit);
+            let is_endless = value.starts_with('-') && ENDLESS_IF_NEGATIVE.contains(ours);
+            (key, value) = ((*ours).to_owned(), if is_endless { FOR_EVER.into() } else { value + unit });
         }
         if PER_PROCESS.contains(&key.as_str()) {
             return Err(error(format!("`{key}` differs for each process; edit that process's file")));

@@ -191,6 +191,30 @@ async fn a_site_that_names_no_host_is_one_machine_with_hadoops_defaults() {
 }
 
 #[tokio::test]
+async fn host_lists_are_kept_but_not_the_one_by_which_a_live_yarn_lends_its_workers() {
+    let site = Site::new(
+        "rm.nodes.include-path=allowed
+         rm.nodes.exclude-path=/absent/barred
+         rm.nodemanager-graceful-decommission-timeout-secs=-1
+         rm.scheduler.class=fifo",
+    )
+    .with("allowed", "w1");
+    let (imported, beside) = (site.json(&[]).await, site.json(&["--beside-yarn"]).await);
+    let mut expected = json!({
+        "drain-deadline": "100years",
+        "nodes.include": site.path("allowed"),
+        "queue-file": site.path("yarn-site.xml"),
+    });
+    assert_eq!((&beside["every_server"], why(&beside, "allowed")), (&expected, ""));
+    expected["nodes.exclude"] = "/absent/barred".into();
+    assert_eq!(imported["every_server"], expected);
+    assert!(warns(&imported, "unless it can read /absent/barred"));
+    site.init(imported["toml"].as_str().unwrap(), &[]).await.ok();
+    let settings = ServerConfig::read(site.path("made/rm.toml").as_ref()).unwrap().settings;
+    assert_eq!(settings.host_files.exclude, Some("/absent/barred".into()));
+}
+
+#[tokio::test]
 async fn a_bad_blueprint_makes_nothing() {
     let (site, server) = (Site::new(""), "[[server]]\nname = 'a'\naddress = 'h:1'\n");
     for (text, cause) in [

@@ -13,7 +13,7 @@ use crate::queues::SITE_FILE;
 use crate::setting::YARN_NAMES;
 use crate::source::Origin;
 use crate::xml::Element;
-use crate::{Address, Blueprint, ConfigError, Setting, YarnScheduler};
+use crate::{Address, Blueprint, ConfigError, Setting, YarnScheduler, read_hosts};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -147,26 +147,48 @@ impl Importer<'_> {
             self.ignore(element, origin, reasons::SCHEDULER);
         }
         self.made.blueprint.queues = file.queues;
+        if has_queues || scheduler != YarnScheduler::Capacity {
+            let path = self.folder.join(site_file.file_name().unwrap_or_default());
+            self.made.blueprint.for_servers.insert("queue-file".into(), path.to_string_lossy().as_ref().into());
+        }
         Ok(())
     }
 
-    /// Those that are ours under another name. Each is a number, or else a path.
+    /// Those that are ours under another name. Each is a path, or else a number.
     fn renamed_keys(&mut self) -> Result<()> {
-        for (key, ..) in YARN_NAMES {
-            let text = match *key {
-                "net.topology.script.file.name" if !self.maps_racks_by_script() => None,
-                _ if key.ends_with("-path") || key.ends_with(".path") || key.ends_with(".file.name") => {
-                    self.value(key).and_then(|it| self.path(&it, &it.text))
+        for &(key, ours, _) in YARN_NAMES {
+            let Some(value) = self.value(key) else { continue };
+            let text = match ours {
+                "topology-script" if !self.maps_racks_by_script() => {
+                    self.pass_over(key, "Hadoop's racks do not come from it");
+                    None
                 }
-                _ => self.number(key)?.map(|it| it.to_string()),
+                "nodes.exclude" if self.options.is_beside_yarn => {
+                    self.pass_over(key, "it is to list the workers that YARN lends");
+                    None
+                }
+                "topology-script" => self.path(&value, &value.text),
+                "nodes.include" | "nodes.exclude" => self.host_file(&value),
+                _ => Some(value.parse(integer)?.to_string()),
             };
             match text.map(|text| format!("{key}={text}").parse::<Setting>()) {
                 Some(Ok(setting)) => self.set(&setting),
+                Some(Err(_)) if value.text.starts_with('-') => {
+                    self.pass_over(key, "a negative value means the default")
+                }
                 Some(Err(error)) => self.give_up(key, error.cause),
                 None => {}
             }
         }
         Ok(())
+    }
+
+    fn host_file(&mut self, value: &Value) -> Option<String> {
+        let path = self.path(value, &value.text)?;
+        if let Err(error) = read_hosts(path.as_ref()) {
+            self.warn(format_args!("a server does not start unless it can read {error}"));
+        }
+        Some(path)
     }
 
     fn maps_racks_by_script(&mut self) -> bool {
@@ -197,13 +219,6 @@ impl Importer<'_> {
         None
     }
 
-    /// One that is negative is how Hadoop says "not set".
-    fn number(&mut self, key: &str) -> Result<Option<u64>> {
-        let number = self.value(key).map(|it| it.parse(integer)).transpose()?;
-        Ok(number
-            .and_then(|it| it.try_into().map_err(|_| self.pass_over(key, "a negative value means the default")).ok()))
-    }
-
     fn is_on(&self, key: &str) -> Result<bool> {
         Ok(self.site.flag(key)? == Some(true))
     }
@@ -215,6 +230,7 @@ impl Importer<'_> {
         if path.is_none() {
             self.give_up(&value.key, "it is not an absolute path on the machine's own disks");
         }
+        self.files_read.extend(path.as_ref().and_then(|it| it.canonicalize().ok()));
         path.map(|it| it.to_string_lossy().into())
     }
 

@@ -25,7 +25,7 @@ const FOR_KEYS: &[(&[&str], &str)] = &[
     ),
     (&["yarn.nodemanager.recovery.", "work-preserving"], "containers always outlive a restart"),
     (&["yarn.scheduler.", "yarn.resourcemanager.monitor.", "yarn.resourcemanager.scheduler.monitor."], SCHEDULER),
-    (&["yarn.admin.acl"], "an administrator is whoever holds an administrator's token"),
+    (&["yarn.admin.acl"], "administrators hold tokens, and `yarn rmadmin` is let in by `hadoop.allow-without-token`"),
     (&["mapreduce.shuffle.", "aux-services"], "a node serves the shuffle by itself, on its own port"),
     (&["thread-count"], "there are no pools of threads to size"),
     (&["timeline-service", "metrics-publisher"], "there is no timeline service"),

@@ -76,7 +76,11 @@ impl Properties {
     }
 
     pub fn set(&mut self, key: &str, value: &str) {
-        let (value, origin, is_used) = (value.into(), Origin("setting".into()), Cell::new(false));
+        self.set_from(Origin("setting".into()), key, value);
+    }
+
+    pub fn set_from(&mut self, origin: Origin, key: &str, value: &str) {
+        let (value, is_used) = (value.into(), Cell::new(false));
         self.insert(key.trim(), Property { value, origin, is_final: true, is_ours: true, is_used });
     }
 

@@ -215,6 +215,52 @@ async fn host_lists_are_kept_but_not_the_one_by_which_a_live_yarn_lends_its_work
 }
 
 #[tokio::test]
+async fn disks_health_accounts_and_images_become_a_nodes_settings() {
+    let site = Site::new(
+        "nm.local-dirs=/d1, /d2/,/d1
+         nm.disk-health-checker.min-free-space-per-disk-mb=500
+         nm.health-checker.scripts=disk,net
+         nm.health-checker.disk.path=/etc/disk.sh
+         nm.health-checker.net.path=/etc/net.sh
+         nm.health-checker.interval-ms=9000
+         nm.health-checker.disk.interval-ms=5000
+         nm.resource.detect-hardware-capabilities=true
+         nm.resource-plugins=yarn.io/gpu
+         nm.resource-plugins.gpu.allowed-gpu-devices=0:2,1:3
+         nm.container-executor.class=org.apache.hadoop.yarn.server.nodemanager.LinuxContainerExecutor
+         nm.linux-container-executor.nonsecure-mode.limit-users=false
+         nm.linux-container-executor.cgroups.strict-resource-usage=true
+         nm.runtime.linux.allowed-runtimes=default,docker
+         yarn.scheduler.minimum-allocation-mb=512",
+    )
+    .with(
+        "container-executor.cfg",
+        "min.user.id=500#No system accounts\r\nbanned.users=hdfs\n[docker]\n  docker.trusted.registries=library, hub.example:5000\n\
+         docker.allowed.ro-mounts=/data,regex:/x.*\ndocker.allowed.rw-mounts=/scratch",
+    );
+    let imported = site.json(&[]).await;
+    let expected = json!({
+        "data": "/d1/hawser", "disks": ["/d1", "/d2"], "disk-min-free": 500,
+        "health-script": "/etc/disk.sh", "health-interval": "5000ms", "gpu-devices": "/dev/nvidia2,/dev/nvidia3",
+        "run-as": "submitter", "min-uid": 500, "cpu-limit": "quota", "hadoop.memory-step": 512,
+        "image-sources": "hub.example:5000", "image-mounts": ["/data:ro", "/scratch:rw"],
+        "listen": "127.0.0.1:7110", "hadoop.conf-dir": site.0.path(),
+    });
+    assert_eq!(imported["every_node"], expected);
+    assert!(
+        ["net.path", "not library", "not regex:"].iter().all(|it| warns(&imported, it)),
+        "{}",
+        imported["warnings"]
+    );
+    assert!(why(&imported, "banned.users").contains("no such setting"));
+    site.init(imported["toml"].as_str().unwrap(), &[]).await.ok();
+
+    let run_as = async |setting: &str| site.json(&["--set", setting]).await["every_node"]["run-as"].clone();
+    assert_eq!(run_as("yarn.nodemanager.linux-container-executor.nonsecure-mode.limit-users=true").await, "nobody");
+    assert_eq!(run_as("yarn.nodemanager.container-executor.class=").await, "nobody");
+}
+
+#[tokio::test]
 async fn a_bad_blueprint_makes_nothing() {
     let (site, server) = (Site::new(""), "[[server]]\nname = 'a'\naddress = 'h:1'\n");
     for (text, cause) in [
@@ -232,7 +278,7 @@ async fn a_bad_blueprint_makes_nothing() {
 }
 
 #[tokio::test]
-async fn an_imported_site_starts_with_its_own_queues_sizes_and_ports() {
+async fn an_imported_site_runs_a_job_with_its_own_queues_sizes_and_ports() {
     let (ip, folder) = (loopback(), tempfile::tempdir().unwrap());
     let site = Site::new(&format!(
         "rm.hostname={ip}\nrm.scheduler.class=${{kind}}\nnm.hostname={ip}\nnm.resource.memory-mb=3072\nnm.local-dirs={}",
@@ -240,7 +286,7 @@ async fn an_imported_site_starts_with_its_own_queues_sizes_and_ports() {
     ))
     .with("core-site.xml", xml("kind=fair\nhadoop.user.group.static.mapping.overrides=ann=ops"))
     .with("fair-scheduler.xml", "<allocations><queue name='etl'><weight>3</weight></queue></allocations>");
-    site.init(&site.import(&[]).await.ok(), &["--set", "run-as=agent"]).await.ok();
+    site.init(&site.import(&[]).await.ok(), &["--set", "run-as=agent", "--set", "disk-min-free=64M"]).await.ok();
     let original = hawser_config::QueueFile::read(site.path("yarn-site.xml").as_ref(), &Default::default());
     assert_eq!(Blueprint::read(site.path("site.toml").as_ref()).unwrap().queues, original.unwrap().queues);
 
@@ -250,7 +296,8 @@ async fn an_imported_site_starts_with_its_own_queues_sizes_and_ports() {
     });
     let config = site.path("made/client.toml");
     let ask = async |arguments: &[&str]| hawser([&["--config", &config], arguments].concat()).await;
-    until(async || ask(&["node", "list", "--json"]).await.json() != json!([])).await;
+    let printed = ask(&["run", "--queue", "etl", "--", "sh", "-c", "echo $HADOOP_CONF_DIR"]).await.ok();
+    assert_eq!(printed.trim(), site.0.path().to_str().unwrap());
     assert!(ask(&["queue", "list"]).await.ok().contains("etl"));
     assert_eq!(ask(&["node", "list", "--json"]).await.json()[0]["memory_mb"], 3072);
     assert!(folder.path().join("hawser").exists() && std::net::TcpStream::connect((ip, 8032)).is_ok());

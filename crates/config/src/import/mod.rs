@@ -1,5 +1,6 @@
 //! Turns a YARN site's configuration folder into a [`Blueprint`], and accounts for every key in it.
 
+mod containers;
 mod nodes;
 mod reasons;
 mod servers;
@@ -74,6 +75,7 @@ impl Import {
         importer.renamed_keys()?;
         importer.servers()?;
         importer.nodes()?;
+        importer.containers()?;
         importer.account_for_keys();
         if path.is_dir() {
             importer.account_for_files(path)?;
@@ -112,6 +114,7 @@ impl Importer<'_> {
                 self.site.add(&root, |_| true)?;
             }
         }
+        self.load_executor_file();
         self.site.is_whole_site = true;
         self.options.settings.iter().for_each(|(key, value)| self.site.set(key, value));
         // Sites that have copied lines of Hadoop's defaults use these as variables.
@@ -171,14 +174,27 @@ impl Importer<'_> {
                 "nodes.include" | "nodes.exclude" => self.host_file(&value),
                 _ => Some(value.parse(integer)?.to_string()),
             };
-            match text.map(|text| format!("{key}={text}").parse::<Setting>()) {
-                Some(Ok(setting)) => self.set(&setting),
-                Some(Err(_)) if value.text.starts_with('-') => {
-                    self.pass_over(key, "a negative value means the default")
-                }
-                Some(Err(error)) => self.give_up(key, error.cause),
-                None => {}
+            text.into_iter().for_each(|text| self.put(key, key, &text));
+        }
+        Ok(())
+    }
+
+    /// Sets what `--set NAME=TEXT` would. If that is refused, Hadoop's `key` is ignored.
+    fn put(&mut self, key: &str, name: &str, text: &str) {
+        match format!("{name}={text}").parse::<Setting>() {
+            Ok(setting) => {
+                let Blueprint { for_servers, for_nodes, .. } = &mut self.made.blueprint;
+                let tables = [(setting.for_servers, for_servers), (setting.for_nodes, for_nodes)];
+                tables.into_iter().filter(|it| it.0).for_each(|(_, table)| setting.put_in(table));
             }
+            Err(_) if text.starts_with('-') => self.pass_over(key, "a negative value means the default"),
+            Err(error) => self.give_up(key, error.cause),
+        }
+    }
+
+    fn number_as(&mut self, key: &str, ours: &str, unit: &str) -> Result<()> {
+        if let Some(value) = self.value(key) {
+            self.put(key, ours, &format!("{}{unit}", value.parse(integer)?));
         }
         Ok(())
     }
@@ -198,12 +214,6 @@ impl Importer<'_> {
             self.give_up(KEY, "racks come only from a script, or from `rack` in each node's file");
         }
         is_script
-    }
-
-    fn set(&mut self, setting: &Setting) {
-        let Blueprint { for_servers, for_nodes, .. } = &mut self.made.blueprint;
-        let tables = [(setting.for_servers, for_servers), (setting.for_nodes, for_nodes)];
-        tables.into_iter().filter(|it| it.0).for_each(|(_, table)| setting.put_in(table));
     }
 
     /// Trimmed. `None` if it is not set, or has a variable that only Hadoop's start scripts know.
@@ -266,7 +276,7 @@ impl Importer<'_> {
                 _ if self.assumed.contains(key) => {}
                 Some(why) => self.ignore(key, &origin.0, &why),
                 None if is_used => self.made.used.push(Mention { key: key.into(), origin: origin.0.clone() }),
-                None => self.ignore(key, &origin.0, reasons::for_key(key)),
+                None => self.ignore(key, &origin.0, reasons::for_key(key, &origin.0)),
             }
         }
     }

@@ -8,18 +8,18 @@ use toml::{Table, Value};
 use super::servers::{EVERYWHERE, host_and_port, is_loopback, is_wildcard};
 use super::{Importer, Result};
 use crate::blueprint::is_host;
-use crate::properties::with_unit;
+use crate::properties::{integer, with_unit};
 use crate::source::{Origin, read_text};
 
 const OWN_PORT: u16 = 7110;
 /// Ours is a folder of its own in each of YARN's, so that a NodeManager finds those as it left them.
 const OWN_FOLDER: &str = "hawser";
 
-fn key(name: &str) -> String {
+pub(super) fn key(name: &str) -> String {
     format!("yarn.nodemanager.{name}")
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|it| !it.is_empty())
 }
 
@@ -29,6 +29,7 @@ impl Importer<'_> {
         self.workers()?;
         self.resources()?;
         self.folders();
+        self.health_script()?;
         self.environment();
         self.services();
         if let Some(label) = self.value(&key("node-labels.provider.configured-node-partition")) {
@@ -37,7 +38,7 @@ impl Importer<'_> {
         Ok(())
     }
 
-    fn for_nodes(&mut self, key: &str, value: impl Into<Value>) {
+    pub(super) fn for_nodes(&mut self, key: &str, value: impl Into<Value>) {
         self.made.blueprint.for_nodes.insert(key.into(), value.into());
     }
 
@@ -98,25 +99,29 @@ impl Importer<'_> {
         if !named.is_empty() {
             self.for_nodes("resources", named);
         }
-        let (plugins, devices) = (key("resource-plugins"), key("resource-plugins.gpu.allowed-gpu-devices"));
-        if let Some(all) = self.value(&plugins) {
-            if items(&all.text).any(|it| it != Resources::GPU) {
-                self.give_up(&plugins, "only GPUs are handed out; count other devices in `resources`");
-            }
-            if items(&all.text).any(|it| it == Resources::GPU) {
-                match self.value(&devices).filter(|it| !it.text.eq_ignore_ascii_case("auto")) {
-                    Some(listed) => self.for_nodes("gpus", items(&listed.text).count() as i64),
-                    None => self.warn("the NodeManagers find their GPUs by themselves; set `gpus` in each node's file"),
-                }
+        self.gpus()?;
+        // A node finds out whatever it is not told.
+        let detects = self.is_on(&key("resource.detect-hardware-capabilities"))?;
+        for (resource, usual) in [(Resources::MEMORY, 8192), (Resources::VCORES, 8)] {
+            if !detects && !self.made.blueprint.for_nodes.contains_key(resource) {
+                self.for_nodes(resource, usual);
             }
         }
-        let detects = key("resource.detect-hardware-capabilities");
-        for (resource, usual) in [(Resources::MEMORY, 8192), (Resources::VCORES, 8)] {
-            match (self.is_on(&detects)?, self.made.blueprint.for_nodes.contains_key(resource)) {
-                (_, true) => {}
-                (true, false) => self.give_up(&detects, "set `memory` and `vcores` in each node's file"),
-                (false, false) => self.for_nodes(resource, usual),
-            }
+        Ok(())
+    }
+
+    fn gpus(&mut self) -> Result<()> {
+        let Some(plugins) = self.value(&key("resource-plugins")) else { return Ok(()) };
+        if items(&plugins.text).any(|it| it != Resources::GPU) {
+            self.give_up(&plugins.key, "only GPUs are handed out; count other devices in `resources`");
+        }
+        let has_gpus = items(&plugins.text).any(|it| it == Resources::GPU);
+        let listed = has_gpus.then(|| self.value(&key("resource-plugins.gpu.allowed-gpu-devices"))).flatten();
+        if let Some(listed) = listed.filter(|it| !it.text.eq_ignore_ascii_case("auto")) {
+            // Each is an index, a colon, and the device's minor number.
+            let device = |it: &str| integer(it.rsplit(':').next().unwrap_or(it)).map(|it| format!("/dev/nvidia{it}"));
+            let devices: Vec<_> = listed.parse(|text| items(text).map(device).collect())?;
+            self.put(&listed.key, "gpu-devices", &devices.join(","));
         }
         Ok(())
     }
@@ -124,13 +129,37 @@ impl Importer<'_> {
     fn folders(&mut self) {
         let Some(value) = self.value(&key("local-dirs")) else { return };
         let paths: Option<Vec<_>> = items(&value.text).map(|it| self.path(&value, it)).collect();
-        let own = Vec::from_iter(paths.iter().flatten().map(|it| format!("{}/{OWN_FOLDER}", it.trim_end_matches('/'))));
-        if let Some(first) = own.first() {
-            self.for_nodes("data", first.as_str());
+        let mut seen = BTreeSet::new();
+        let disks =
+            Vec::from_iter(paths.iter().flatten().map(|it| it.trim_end_matches('/')).filter(|it| seen.insert(*it)));
+        if let Some(first) = disks.first() {
+            self.for_nodes("data", format!("{first}/{OWN_FOLDER}"));
         }
-        if own.len() > 1 {
-            self.warn(format_args!("a node has one folder, so it uses only the first of {}", value.key));
+        if disks.len() > 1 {
+            self.for_nodes("disks", disks);
         }
+    }
+
+    fn health_script(&mut self) -> Result<()> {
+        let names = self.value(&key("health-checker.scripts")).map_or("script".into(), |it| it.text);
+        let own = |script: &str, name: &str| key(&format!("health-checker.{script}.{name}"));
+        let mut scripts = Vec::from_iter(items(&names).filter(|it| self.site.has(&own(it, "path")))).into_iter();
+        if let Some(first) = scripts.next() {
+            if self.value(&own(first, "opts")).is_some() {
+                // Run without them, it might call every node unwell.
+                self.give_up(
+                    &own(first, "path"),
+                    "`health-script` is given no arguments; wrap it in one that has them",
+                );
+                self.pass_over(&own(first, "opts"), "`health-script` is given no arguments");
+            } else if let Some(path) = self.value(&own(first, "path")).and_then(|it| self.path(&it, &it.text)) {
+                self.for_nodes("health-script", path);
+            }
+            self.number_as(&own(first, "interval-ms"), "health-interval", "ms")?;
+            self.number_as(&own(first, "timeout-ms"), "health-timeout", "ms")?;
+        }
+        scripts.for_each(|it| self.give_up(&own(it, "path"), "a node has one `health-script`; call this from that"));
+        Ok(())
     }
 
     fn environment(&mut self) {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -101,6 +102,9 @@ fn conclude(verdict: &Verdict, facts: Value, common: &Common) -> Result<()> {
     Ok(())
 }
 
+/// In real time. A run takes a tenth of a second, or a few in a debug build.
+const LONGEST_RUN: Duration = Duration::from_secs(120);
+
 thread_local! {
     static PLAYING: Cell<u64> = const { Cell::new(0) };
 }
@@ -109,20 +113,35 @@ impl Sim {
     fn run(self, common: &Common) -> Result<()> {
         let (first, next, start) = (self.seed.unwrap_or_else(random_seed), AtomicU64::new(0), Instant::now());
         let json = common.json;
-        // A panic is a violation like any other, and in a release build nothing runs after this hook.
-        std::panic::set_hook(Box::new(move |panic| {
-            let violation = format!("seed {}: {panic}", PLAYING.get());
-            output::note(format_args!("{}error: {violation}", sim::trace_of_this_thread()));
+        let give_up = move |violation: String, trace: String| -> ! {
+            output::note(format_args!("{trace}error: {violation}"));
             json.then(|| output::json(json!({"seed": first, "faults": {}, "violations": [violation]})));
             std::process::exit(Kind::Failed as i32);
+        };
+        // A panic is a violation like any other, and in a release build nothing runs after this hook.
+        std::panic::set_hook(Box::new(move |panic| {
+            give_up(format!("seed {}: {panic}", PLAYING.get()), sim::trace_of_this_thread())
         }));
         let play = || {
+            // A task that spins within one step is beyond the simulator's own sight.
+            let (began, seeds) = mpsc::channel();
+            std::thread::spawn(move || {
+                let mut playing = first;
+                loop {
+                    match seeds.recv_timeout(LONGEST_RUN) {
+                        Ok(seed) => playing = seed,
+                        Err(RecvTimeoutError::Timeout) => give_up(format!("seed {playing}: it hangs"), String::new()),
+                        Err(RecvTimeoutError::Disconnected) => return,
+                    }
+                }
+            });
             let (mut verdict, mut simulated, mut fingerprint, mut runs) = (Verdict::default(), Duration::ZERO, 0, 0);
             while let Ok(number) =
                 next.fetch_update(Relaxed, Relaxed, |number| (number < self.runs).then(|| number + 1))
             {
                 let seed = first.wrapping_add(number);
                 PLAYING.set(seed);
+                _ = began.send(seed);
                 let mut outcome = sim::run(seed);
                 outcome
                     .verdict

@@ -57,11 +57,11 @@ impl Relay {
     pub async fn on_the_leader(&self, caller: &Principal, call: &Call) -> std::result::Result<Vec<u8>, Exception> {
         let (mut views, deadline, mut pause) = (self.service.view(), Instant::now() + HOLD, Duration::from_millis(1));
         loop {
-            let (term, leader) = {
+            // A server that is behind may have a leader whose address it does not know yet.
+            let (term, id, leader) = {
                 let view = views.borrow_and_update();
-                (view.term, view.leader_seat().map(|seat| (seat.id, seat.member.address.clone())))
+                (view.term, view.leader, view.leader_seat().map(|seat| (seat.id, seat.member.address.clone())))
             };
-            let id = leader.as_ref().map(|(id, _)| *id);
             let replaced = async { views.wait_for(|view| (view.term, view.leader) != (term, id)).await.is_ok() };
             let attempt = async {
                 let result = match leader {

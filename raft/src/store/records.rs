@@ -30,7 +30,28 @@ pub(super) struct Records(sled::Db<RECORDS_PER_LEAF>);
 
 impl Records {
     pub fn open(path: &Path) -> io::Result<Self> {
+        if !path.try_exists()? {
+            Self::create(path)?;
+        }
         keep_page_table(&path.join("metadata"))?;
+        Self::open_as_it_is(path)
+    }
+
+    /// sled does not sync all that it makes for a new database, and could not open that after a power cut.
+    fn create(path: &Path) -> io::Result<()> {
+        let unfinished = path.with_extension("new");
+        if unfinished.try_exists()? {
+            std::fs::remove_dir_all(&unfinished)?;
+        }
+        drop(Self::open_as_it_is(&unfinished)?);
+        walkdir::WalkDir::new(&unfinished).into_iter().try_for_each(|it| File::open(it?.path())?.sync_all())?;
+        std::fs::rename(unfinished, path)?;
+        // The server's own folder may be as new. One that cannot be read is not.
+        let above = path.canonicalize()?;
+        above.ancestors().skip(1).take(2).filter_map(|it| File::open(it).ok()).try_for_each(|it| it.sync_all())
+    }
+
+    fn open_as_it_is(path: &Path) -> io::Result<Self> {
         let config = sled::Config::new()
             .path(path)
             .flush_every_ms(None)
@@ -127,9 +148,6 @@ pub(super) struct Tally {
 /// removes the former snapshot. With no log, the two names are one, so it removes the only copy, and the *next* start
 /// finds a tree with pages missing. A crash soon after a start leaves no log, so an empty one is put there first.
 fn keep_page_table(metadata: &Path) -> io::Result<()> {
-    if !metadata.try_exists()? {
-        return Ok(());
-    }
     let mut newest = None;
     for entry in std::fs::read_dir(metadata)? {
         let name = entry?.file_name();

@@ -170,6 +170,18 @@ async fn a_server_whose_live_data_is_damaged_refuses_to_start_and_the_others_ser
 
 #[tokio::test]
 #[ignore = "mounts a FUSE file system"]
+async fn a_faulty_disk_keeps_a_store_that_was_made_just_before_the_power_was_cut() {
+    let (cluster, client, _folder) = start(Setup { nodes: 0, faulty_disks: true, ..Setup::default() }).await;
+    let ids = submit(&client, 5).await;
+    for server in ["server-1", "server-2", "server-3"] {
+        cluster.inflict(&fault(FaultKind::WipeStore, server), async {}).await.unwrap();
+    }
+    cluster.inflict(&fault(FaultKind::PowerCut, "servers"), async {}).await.unwrap();
+    assert_every_leader_lists(&cluster, &client, &ids).await;
+}
+
+#[tokio::test]
+#[ignore = "mounts a FUSE file system"]
 async fn a_leader_whose_disk_fills_stops_and_names_it_and_nothing_is_lost() {
     let (cluster, client, _folder) = start(Setup { nodes: 0, faulty_disks: true, ..Setup::default() }).await;
     let (mut ids, leader) = (submit(&client, 50).await, cluster.leader().await.unwrap());

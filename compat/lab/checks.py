@@ -12,12 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .hawser import OPEN_TO_NODE_MANAGERS, Hawser, hawser
+from .hawser import OPEN_TO_NODE_MANAGERS, Hawser, hawser, repeated
 from .job import YARN_CLI, Job
 from .recipes import RECIPES, shell
 from .rehearsal import rehearsal
 from .rmadmin import rmadmin
 from .schedules import same_shares
+from .storage import STORAGE_CHECKS
 from .tools import COMPAT, Wrong, configure, expect, install, until
 from .yarn import free_ports, node_managers, yarn
 
@@ -40,6 +41,16 @@ def outlives_leaders(name: str, binary: Path, root: Path) -> None:
         with cluster.leaders_killed(every=5):
             RECIPES[name].run(Job(root, cluster.conf))
         cluster.expect_undisturbed()
+
+
+def outlives_agents(name: str, binary: Path, root: Path) -> None:
+    install(RECIPES[name].package)
+    with hawser(binary, root / "cluster") as cluster:
+        job = Job(root, cluster.conf)
+        with repeated(cluster.upgrade_agents, every=1):
+            RECIPES[name].run(job)
+        cluster.expect_undisturbed()
+        expect("Status : FAILED" not in job.log.read_text(), f"a task or a map's output was lost; see {job.log}")
 
 
 def running_task(cluster: Hawser) -> tuple[Any, Any] | None:
@@ -259,6 +270,7 @@ CHECKS: dict[str, Check] = {
         for name in ["wordcount", "spark-cluster", "flink"]
         for victim in ["master", "node"]
     },
+    **{f"upgrade/{name}": partial(outlives_agents, name) for name in ["terasort", "spark-cluster"]},
     "schedules": partial(same_shares, range(200)),
     "stock-nodes": stock_nodes,
     "differential/own-nodes": partial(same_answers, False),
@@ -268,6 +280,7 @@ CHECKS: dict[str, Check] = {
     "yarn-command": yarn_command,
     "rmadmin": rmadmin,
     "rehearsal": rehearsal,
+    **STORAGE_CHECKS,
     "site-settings": site_settings,
     "token-stays-home": token_stays_home,
     "probes": probes,

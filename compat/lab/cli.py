@@ -16,6 +16,7 @@ from pathlib import Path
 from .checks import CHECKS
 from .job import Job
 from .recipes import RECIPES
+from .shuffle_timing import compare_shuffles
 from .timing import compare
 from .tools import COMPAT, Wrong, expect, install
 
@@ -52,6 +53,8 @@ def main() -> int:
     timing = verbs.add_parser("time", help="time jobs on YARN and on Hawser")
     timing.add_argument("--jobs", nargs="*", choices=RECIPES, default=list(RECIPES))
     timing.add_argument("--repeats", type=int, default=3)
+    shuffle = verbs.add_parser("time-shuffle", help="measure what the shuffle costs a node, on YARN and on Hawser")
+    shuffle.add_argument("--seconds", type=int, default=10, help="for each size of part")
     args = parser.parse_args()
     # So that what has been started is stopped.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
@@ -65,6 +68,9 @@ def main() -> int:
     if args.verb == "time":
         met = partial(compare, binary, names=args.jobs, repeats=args.repeats)
         return int(not attempt("time", lambda root: expect(met(root), "a target was missed")))
+    if args.verb == "time-shuffle":
+        met = partial(compare_shuffles, binary, seconds=args.seconds)
+        return int(not attempt("time-shuffle", lambda root: expect(met(root), "the target was missed")))
     for pattern in args.patterns:
         if not any(fnmatch(name, pattern) for name in CHECKS):
             parser.error(f"no check matches {pattern}")

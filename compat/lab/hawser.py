@@ -5,9 +5,9 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,27 @@ from .tools import JAVA_HOME, expect, until
 # The ends of containers that nobody asked for.
 LOSSES = ["was lost", "joined afresh", "no longer has it", "withdrawn", "supervisor was", "agent stopped", "cannot"]
 OPEN_TO_NODE_MANAGERS = ["--set", "hadoop.allow-without-token=127.0.0.1"]
+
+
+@contextmanager
+def repeated(fault: Callable[[], None], every: float) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat_until_over() -> int:
+        times = 0
+        # The first comes sooner, so that the shortest job meets one too.
+        while not over.wait(every if times else every / 2):
+            fault()
+            times += 1
+        return times
+
+    with ThreadPoolExecutor() as threads:
+        repeater = threads.submit(repeat_until_over)
+        try:
+            yield
+        finally:
+            over.set()
+        expect(repeater.result() > 0, "it was over before the first fault")
 
 
 class Hawser:
@@ -47,25 +68,14 @@ class Hawser:
         until(lambda: self.leader() != leader, "another leader")
         self.dev("start", leader)
 
-    @contextmanager
-    def leaders_killed(self, every: float) -> Iterator[None]:
-        over = threading.Event()
+    def upgrade_agents(self) -> None:
+        for name in [it["name"] for it in self.ask("node", "list")]:
+            os.kill(self.pid(name), signal.SIGTERM)
+        until(lambda: not any(it["pid"] for it in self.dev("ps") if it["name"].startswith("node")), "agents to stop")
+        self.dev("up")
 
-        def kill_until_over() -> int:
-            kills = 0
-            # The first comes sooner, so that the shortest job meets one too.
-            while not over.wait(every if kills else every / 2):
-                self.fail_over()
-                kills += 1
-            return kills
-
-        with ThreadPoolExecutor() as threads:
-            killer = threads.submit(kill_until_over)
-            try:
-                yield
-            finally:
-                over.set()
-            expect(killer.result() > 0, "it was over before any leader was killed")
+    def leaders_killed(self, every: float) -> AbstractContextManager[None]:
+        return repeated(self.fail_over, every)
 
     def applications(self) -> list[Any]:
         """With their containers."""

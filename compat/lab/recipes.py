@@ -123,7 +123,7 @@ def two_mapreduces(job: Job) -> None:
         other.result()
 
 
-def spark(job: Job, package: str, mode: str, more: Settings) -> None:
+def spark_submit(job: Job, package: str, mode: str, more: Settings, program: str, *args: object) -> None:
     home = CACHE / package / "pyspark"
     settings: dict[str, object] = {
         "spark.yarn.jars": f"local:{home}/jars/*",
@@ -139,9 +139,13 @@ def spark(job: Job, package: str, mode: str, more: Settings) -> None:
     }
     for role in ["driver", "executor", "yarn.am"]:
         settings |= {f"spark.{role}.memory": "512m", f"spark.{role}.extraJavaOptions": JVM}
-    (job.dir / "count.py").write_text(SPARK_JOB)
+    (job.dir / "program.py").write_text(program)
     submit = [home / "bin/spark-submit", "--master", "yarn", "--deploy-mode", mode, *defines(settings, "--conf=")]
-    job.run(*submit, job.dir / "count.py", job.words.as_uri(), job.out, *AWKWARD_ARGUMENTS, env={"SPARK_HOME": home})
+    job.run(*submit, job.dir / "program.py", *args, env={"SPARK_HOME": home})
+
+
+def spark(job: Job, package: str, mode: str, more: Settings) -> None:
+    spark_submit(job, package, mode, more, SPARK_JOB, job.words.as_uri(), job.out, *AWKWARD_ARGUMENTS)
     result = json.loads(job.out.read_text())
     expect(result["counts"] == Counter(WORDS), "wrong word counts")
     expect(result["arguments"] == AWKWARD_ARGUMENTS, f"the driver was given {result['arguments']}")

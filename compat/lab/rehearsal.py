@@ -79,7 +79,10 @@ def rehearsal(binary: Path, root: Path) -> None:
         servers = {name: f"127.0.0.1:{it}" for name, it in zip(["RM1", "RM2", "THIRD"], free_ports(3), strict=True)}
         path = f"{commands(root, binary, yarn)}:{os.environ['PATH']}"
         given = {"PATH": path, "HOME": root, "JAVA_HOME": JAVA_HOME, "YARN_CONF": conf, "HAWSER_CONF": ours}
-        terminal, cluster = Terminal(root, {**given, **servers, "WORKER": MOVES, "ACCOUNT": "agent"}, stack), Hawser(binary, root / "site")
+        terminal, cluster = (
+            Terminal(root, {**given, **servers, "WORKER": MOVES, "ACCOUNT": "agent"}, stack),
+            Hawser(binary, root / "site"),
+        )
 
         def on_hawser() -> Job:
             job = Job(root, ours)

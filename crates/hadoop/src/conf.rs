@@ -77,6 +77,9 @@ impl Folder {
         self.mapreduce.suggest("mapreduce.framework.name", "yarn");
         // Reducers then wait for an agent that is restarting.
         self.mapreduce.suggest("mapreduce.reduce.shuffle.fetch.retry.enabled", true);
+        self.mapreduce.suggest("mapreduce.reduce.shuffle.fetch.retry.timeout-ms", 60_000);
+        // One whose connection is refused sleeps this long, or else for a minute.
+        self.mapreduce.suggest("mapreduce.reduce.shuffle.connect.timeout", 3000);
     }
 
     /// Where `yarn logs` looks for those of finished applications.

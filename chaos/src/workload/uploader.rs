@@ -24,7 +24,11 @@ impl Actor {
                 result => result?.parse()?,
             };
             let submission = Submission { uploads: [digester.upload()].into(), ..Submission::default() };
-            let id = self.submit("uploader", submission).await?.id;
+            let id = match self.submit("uploader", submission).await {
+                // The servers that had it may have been removed meanwhile.
+                Err(Error::Refused { code: Code::ResourceExhausted | Code::NotFound, .. }) => continue,
+                result => result?.id,
+            };
             for _ in 0..self.number(0..=20) {
                 self.rest().await;
             }

@@ -116,6 +116,15 @@ pub fn dial(host: &Host, address: &str, token: &Token) -> UploadsClient<Authoriz
     UploadsClient::new(Authorized::new(host.channel(address, KEEP_ALIVE), Bearer::new(token)))
 }
 
+/// Inside the error of a [`download`] that no server could serve.
+#[derive(Debug, Default, thiserror::Error)]
+#[error("no server gives it ({})", .answers.join("; "))]
+pub struct Missing {
+    /// The servers that said that they lack it.
+    pub lacking: Vec<String>,
+    answers: Vec<String>,
+}
+
 /// Fetches what `token` names from the first of `servers` that has it whole, into what `create` makes for each try.
 /// It fails with `NotFound` if all of them say that they lack it, and with `NotConnected` if any may yet have it.
 pub async fn download<W: Write + Send + 'static>(
@@ -125,7 +134,7 @@ pub async fn download<W: Write + Send + 'static>(
     create: impl Fn() -> io::Result<W>,
 ) -> io::Result<W> {
     let upload = named_by(token.reveal()).ok_or_else(|| io::Error::other("its token is not a file's"))?;
-    let (mut kind, mut answers) = (io::ErrorKind::NotFound, Vec::new());
+    let mut missing = Missing::default();
     for server in servers {
         let attempt = async {
             let pieces = dial(host, server, token).download(pb::DownloadRequest {}).await?;
@@ -135,14 +144,14 @@ pub async fn download<W: Write + Send + 'static>(
             Ok(file) => return Ok(file),
             Err(NotReceived::Disk(error)) => return Err(error),
             Err(NotReceived::Sender(status)) => {
-                if Error::refusal(&status).is_none() {
-                    kind = io::ErrorKind::NotConnected;
-                }
-                answers.push(format!("{server}: {}", root_cause(&status)));
+                missing.lacking.extend(Error::refusal(&status).map(|_| server.clone()));
+                missing.answers.push(format!("{server}: {}", root_cause(&status)));
             }
         }
     }
-    Err(io::Error::new(kind, format!("no server gives it ({})", answers.join("; "))))
+    let kind =
+        if missing.lacking.len() == servers.len() { io::ErrorKind::NotFound } else { io::ErrorKind::NotConnected };
+    Err(io::Error::new(kind, missing))
 }
 
 impl Client {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use hawser_api::stored::Remark;
+use hawser_model::Peer;
 use hawser_raft::{Seat, ServerId, Standing};
 use prost::Message;
 use tokio::time::{Instant, sleep};
@@ -17,6 +18,10 @@ const CATCH_UP: Duration = Duration::from_millis(700);
 
 pub(crate) fn remark(standing: &Standing) -> Remark {
     Remark::decode(standing.remark.clone()).unwrap_or_default()
+}
+
+pub(crate) fn peer(seat: &Seat) -> Peer {
+    Peer { store: seat.id.0, name: seat.member.name.clone(), address: seat.member.address.clone() }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -117,3 +117,20 @@ async fn a_files_token_reads_that_file_and_does_nothing_else() {
     );
     assert_eq!(stub.download(hawser_api::pb::DownloadRequest {}).await.unwrap_err().code(), Code::PermissionDenied);
 }
+
+#[tokio::test]
+async fn a_server_that_missed_a_file_has_it_before_it_is_left_alone_and_a_submission_of_none_is_refused() {
+    let (cluster, bytes) = (Cluster::with(3, 0, &[]).await, content(7, 1000));
+    let leader = cluster.leader().await;
+    let absent = SERVERS.into_iter().find(|name| *name != leader).unwrap();
+    let submission = Submission { uploads: [upload_of(&bytes)].into(), ..Default::default() };
+    cluster.kill(absent).await;
+    assert!(cluster.client.submit(submission.clone()).await.unwrap_err().to_string().contains("upload it again"));
+    cluster.client.upload(upload_of(&bytes), || Ok(Cursor::new(bytes.clone()))).await.unwrap();
+    cluster.client.submit(submission).await.unwrap();
+    cluster.dev.start(absent).await.unwrap();
+    for name in SERVERS.into_iter().filter(|name| *name != absent) {
+        until(async || cluster.hawser(&["member", "remove", name]).await.code == Some(0)).await;
+    }
+    assert_eq!(kept(&cluster, absent).len(), 1);
+}

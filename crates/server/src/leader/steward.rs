@@ -96,13 +96,6 @@ async fn advance(service: &Service, leader: &Leader, change: &MemberChange) -> R
                 return Ok(Step::Hopeless(format!("{} was restarted before it had any data", peer.name)));
             }
         }
-        match service.stock(&peer.address).await {
-            Ok(()) => {}
-            Err(Lack::Fetching) => return Ok(Step::GoingOn),
-            Err(Lack::Silence(cause) | Lack::Refusal(cause)) => {
-                return Ok(Step::Blocked(format!("{} cannot fetch the files of jobs: {cause}", peer.name)));
-            }
-        }
     }
     let staying = view.seats.iter().filter(|it| (it.votes || Some(it.id) == joiner) && Some(it.id) != leaver);
     let staying = Vec::from_iter(staying.cloned());
@@ -112,6 +105,14 @@ async fn advance(service: &Service, leader: &Leader, change: &MemberChange) -> R
     {
         let causes = Vec::from_iter(unfit.into_iter().map(|(_, cause)| cause)).join("; ");
         return Ok(Step::Blocked(format!("it would have left no quorum: {causes}")));
+    }
+    if !has_begun && let Err(lack) = service.secure_all().await {
+        return Ok(match lack {
+            Lack::Fetching | Lack::Lost => Step::GoingOn,
+            Lack::Silence(cause) | Lack::Refusal(cause) => {
+                Step::Blocked(format!("a job's file could be lost: {cause}"))
+            }
+        });
     }
     if leaver != Some(service.id()) {
         reseat(Reseat::SetVoters { voters: ids(staying.iter()), dropped: leaver }).await?;

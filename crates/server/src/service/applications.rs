@@ -53,14 +53,18 @@ impl Service {
             Ok(submitter.route(&queues, &submission.name, &submission.queue))
         };
         self.leader().await?;
-        if let Ok(queue) = route().await? {
+        let uploads = self.check_uploads(user, &submission.uploads).await;
+        if let (Ok(queue), Ok(())) = (route().await?, &uploads) {
             return Ok(ControlFlow::Continue(queue));
         }
         self.confirmed_leader().await?;
         let known = self.cluster().already_submitted(user, submission)?;
         Ok(match known {
             Some(known) => ControlFlow::Break(known),
-            None => ControlFlow::Continue(route().await?.map_err(Refusal::Queue)?),
+            None => {
+                uploads?;
+                ControlFlow::Continue(route().await?.map_err(Refusal::Queue)?)
+            }
         })
     }
 

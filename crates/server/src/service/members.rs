@@ -9,7 +9,7 @@ use hawser_state::command::BeginMemberChange;
 use super::access::admin;
 use super::{Error, Result, Service};
 use crate::JoinKey;
-use crate::peers::remark;
+use crate::peers::{peer, remark};
 
 /// A change, as a person names it.
 pub struct Wish {
@@ -34,10 +34,6 @@ pub enum Outlook {
 
 fn unsafe_because(cause: String) -> Error {
     Refusal::Members(Invalid(cause)).into()
-}
-
-fn peer(seat: &Seat) -> Peer {
-    Peer { store: seat.id.0, name: seat.member.name.clone(), address: seat.member.address.clone() }
 }
 
 /// During a replacement two may have the name, and then it stands for the one that is joining.

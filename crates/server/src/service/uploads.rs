@@ -1,5 +1,6 @@
 //! Who may put a file on the servers, and who may read it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use futures_util::{Stream, TryStreamExt};
 use hawser_api::pb;
 use hawser_client::uploads::{NotReceived, pieces, receive};
-use hawser_model::{OwnedUpload, Principal, Upload};
+use hawser_model::{OwnedUpload, Principal, Upload, User};
 use tokio::time::timeout;
 use tonic::Status;
 
@@ -24,6 +25,20 @@ fn named(caller: &Principal) -> Result<OwnedUpload> {
     }
 }
 
+impl From<Lack> for Error {
+    fn from(lack: Lack) -> Self {
+        match lack {
+            Lack::Fetching => Self::NotYet("the servers are still fetching a file of it".into()),
+            Lack::Silence(cause) => Self::NotYet(cause),
+            Lack::Refusal(cause) => Self::Upload(io::Error::other(cause)),
+            Lack::Lost => Self::Upload(io::Error::new(
+                io::ErrorKind::NotFound,
+                "the servers lack one of its files; upload it again",
+            )),
+        }
+    }
+}
+
 impl Service {
     pub(crate) async fn offer(&self, caller: &Principal, upload: Upload) -> Result<pb::OfferReply> {
         Upload::check_size(upload.bytes)?;
@@ -36,13 +51,19 @@ impl Service {
             reply.is_wanted = self.uploads.admit(file).await.map_err(Error::Upload)?.is_some();
             return Ok(reply);
         }
-        match self.spread(file).await {
-            Ok(()) => reply.token = Some(self.upload_token(file).reveal().into()),
-            Err(Lack::Fetching) => {}
-            Err(Lack::Silence(cause)) => return Err(Error::NotYet(cause)),
-            Err(Lack::Refusal(cause)) => return Err(Error::Upload(io::Error::other(cause))),
+        match self.secure(file).await {
+            Err(Lack::Fetching | Lack::Lost) => {}
+            result => reply.token = Some(result.map(|()| self.upload_token(file).reveal().into())?),
         }
         Ok(reply)
+    }
+
+    /// The servers may have changed since they were offered.
+    pub(super) async fn check_uploads(&self, user: &User, uploads: &BTreeSet<Upload>) -> Result<()> {
+        for &upload in uploads {
+            self.secure(owned(user, upload)).await?;
+        }
+        Ok(())
     }
 
     /// If somebody else is sending the same, this does nothing, and the next offer waits for theirs.

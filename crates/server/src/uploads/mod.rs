@@ -10,26 +10,27 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hawser_api::{pb, token};
-use hawser_client::uploads::{dial, download};
+use hawser_client::uploads::{Missing, dial, download};
 use hawser_config::Token;
 use hawser_host::root_cause;
-use hawser_model::{OwnedUpload, Principal, Upload, User};
-use hawser_raft::Seat;
+use hawser_model::{OwnedUpload, Peer, Principal, Upload, User};
 use tokio::time::sleep;
 use tonic::Code;
 
+use crate::peers::peer;
 use crate::service::Service;
 pub(crate) use shelf::Shelf;
 
 const TEND_EVERY: Duration = Duration::from_secs(10);
 
-/// Why a server does not have an upload.
+/// Why too few servers have an upload.
 #[derive(Debug)]
 pub(crate) enum Lack {
     Fetching,
     /// The same call may succeed later.
     Silence(String),
     Refusal(String),
+    Lost,
 }
 
 pub(crate) fn owned(user: &User, upload: Upload) -> OwnedUpload {
@@ -75,21 +76,34 @@ impl Service {
         }
     }
 
-    /// For a file that is here. It is done as soon as a majority of the voters have it, and the others go on fetching.
-    pub(crate) async fn spread(&self, file: OwnedUpload) -> Result<(), Lack> {
-        // It may already have been given what it needs to be made a voter.
-        let joiner = self.cluster().facts().administration.member_change.clone().and_then(|it| it.joiner);
-        if let Some(joiner) = joiner.filter(|it| it.store != self.id().0) {
-            self.ask_to_keep(&joiner.address, file).await?;
+    /// Has a majority of the voters keep it, and of those who will be the voters after any change that is under way.
+    pub(crate) async fn secure(&self, file: OwnedUpload) -> Result<(), Lack> {
+        let voters = Vec::from_iter(self.seats().iter().filter(|seat| seat.votes).map(peer));
+        if let Err(error) = self.obtain(file).await {
+            let Some(Missing { lacking, .. }) = error.get_ref().and_then(|it| it.downcast_ref()) else {
+                return Err(Lack::Refusal(error.to_string()));
+            };
+            let lacks = |it: &&Peer| it.store == self.id().0 || lacking.contains(&it.address);
+            // Any two majorities have a server in common.
+            let is_lost = voters.iter().filter(lacks).count() * 2 > voters.len();
+            return Err(if is_lost { Lack::Lost } else { Lack::Silence(error.to_string()) });
         }
-        let voters = Vec::from_iter(self.seats().into_iter().filter(|seat| seat.votes));
-        let ask = |seat: Seat| async move {
-            (if seat.id == self.id() { Ok(()) } else { self.ask_to_keep(&seat.member.address, file).await }, seat)
+        self.spread(file, &voters).await?;
+        let Some(change) = self.cluster().facts().administration.member_change.clone() else { return Ok(()) };
+        let is_changing = |it: &Peer| change.leaver.iter().chain(&change.joiner).any(|other| other.store == it.store);
+        let staying = voters.into_iter().filter(|it| !is_changing(it));
+        self.spread(file, &Vec::from_iter(staying.chain(change.joiner.clone()))).await
+    }
+
+    /// It is done as soon as a majority have it, and the others go on fetching.
+    async fn spread(&self, file: OwnedUpload, among: &[Peer]) -> Result<(), Lack> {
+        let ask = |peer: Peer| async move {
+            (if peer.store == self.id().0 { Ok(()) } else { self.ask_to_keep(&peer.address, file).await }, peer.name)
         };
-        let (mut missing, mut fetching, mut silent, mut causes) = (voters.len() / 2 + 1, 0, 0, Vec::new());
-        let mut answers = FuturesUnordered::from_iter(voters.into_iter().map(ask));
+        let (mut missing, mut fetching, mut silent, mut causes) = (among.len() / 2 + 1, 0, 0, Vec::new());
+        let mut answers = FuturesUnordered::from_iter(among.iter().cloned().map(ask));
         while missing > 0 {
-            let Some((answer, seat)) = answers.next().await else {
+            let Some((answer, name)) = answers.next().await else {
                 let cause = format!("too few servers can keep it ({})", causes.join("; "));
                 return Err(match () {
                     () if fetching >= missing => Lack::Fetching,
@@ -100,23 +114,19 @@ impl Service {
             silent += usize::from(matches!(answer, Err(Lack::Silence(_))));
             match answer {
                 Ok(()) => missing -= 1,
-                Err(Lack::Fetching) => fetching += 1,
-                Err(Lack::Silence(cause) | Lack::Refusal(cause)) => {
-                    causes.push(format!("{}: {cause}", seat.member.name))
-                }
+                Err(Lack::Fetching | Lack::Lost) => fetching += 1,
+                Err(Lack::Silence(cause) | Lack::Refusal(cause)) => causes.push(format!("{name}: {cause}")),
             }
         }
         Ok(())
     }
 
-    /// Has a server that is joining fetch all that applications need, or may be about to.
-    pub(crate) async fn stock(&self, address: &str) -> Result<(), Lack> {
-        for file in self.needed_uploads() {
-            // What no server gives any more must not hold up the change.
-            drop(self.obtain(file).await);
-        }
-        for file in self.uploads.recent() {
-            self.ask_to_keep(address, file).await?;
+    /// Before the voters change: secures all that applications need, or may be about to. What is lost holds up nothing.
+    pub(crate) async fn secure_all(&self) -> Result<(), Lack> {
+        let mut files = self.needed_uploads();
+        files.extend(self.uploads.recent());
+        for file in files {
+            self.secure(file).await.or_else(|lack| if matches!(lack, Lack::Lost) { Ok(()) } else { Err(lack) })?;
         }
         Ok(())
     }

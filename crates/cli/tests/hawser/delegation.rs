@@ -111,3 +111,16 @@ async fn a_node_that_shares_its_cgroup_leaves_it_alone_and_can_be_given_another(
     let exit = run(&mut cluster.master().await.1, small(), &shell(&format!("grep -q {name}/ /proc/self/cgroup"))).await;
     assert_eq!(exit.code, ExitCode::SUCCESS);
 }
+
+#[tokio::test]
+#[ignore = "needs root and cgroups v2, as in .ci/cgroups-v2"]
+async fn a_node_that_is_told_no_size_keeps_within_its_cgroup_through_a_restart() {
+    let (service, cluster) = (Service::new(), Cluster::of_unstated_size().await);
+    fs::write(service.0.join("memory.max"), "1000M").unwrap();
+    fs::write(service.0.join("cpu.max"), "100000 100000").unwrap();
+    for inside in ["", "hawser-agent"] {
+        let _node = service.start_node(&cluster, inside, "root").await;
+        assert_eq!(cluster.first_node().await.spec.capacity, Resources::new(800, 1));
+        cluster.kill("node-1").await;
+    }
+}

@@ -11,6 +11,15 @@ use crate::support::*;
 const QUICK: &str = "health-interval=100ms";
 
 impl Cluster {
+    /// It is not yet up.
+    pub async fn of_unstated_size() -> Self {
+        let cluster = Self::create(1, 1, &[]).await;
+        let file = cluster.dev.layout.config("node-1");
+        let kept = lines(&file).into_iter().filter(|line| !line.starts_with("memory") && !line.starts_with("vcores"));
+        fs::write(file, Vec::from_iter(kept).join("\n")).unwrap();
+        cluster
+    }
+
     async fn until_unhealthy(&self, cause: &str) {
         let is_named =
             |node: NodeReport| node.state == NodeState::Unhealthy && node.spec.problem.unwrap().contains(cause);
@@ -44,6 +53,9 @@ async fn a_health_script_that_complains_or_hangs_sets_the_node_aside() {
 
     fs::write(&body, "echo fine; printf 'ERROR the fan has stopped\\r\\n'").unwrap();
     cluster.until_unhealthy("its health script says: ERROR the fan has stopped").await;
+    let listed = cluster.hawser(&["node", "list"]).await.ok();
+    let executor = cluster.first_node().await.spec.executor;
+    assert!(["UNHEALTHY", "the fan has stopped", &executor].iter().all(|it| listed.contains(it)), "{listed}");
     fs::write(&body, format!("sleep 300 & echo $! >> {}; wait", cluster.path("hung").display())).unwrap();
     cluster.until_unhealthy("took longer than 2s").await;
     until(async || !is_alive(&lines(cluster.path("hung"))[0])).await;
@@ -122,10 +134,7 @@ async fn a_node_whose_launches_keep_failing_is_set_aside_but_not_for_a_users_mis
 
 #[tokio::test]
 async fn a_node_that_is_told_no_size_offers_what_its_machine_has() {
-    let cluster = Cluster::create(1, 1, &[]).await;
-    let file = cluster.dev.layout.config("node-1");
-    let kept = lines(&file).into_iter().filter(|line| !line.starts_with("memory") && !line.starts_with("vcores"));
-    fs::write(file, Vec::from_iter(kept).join("\n")).unwrap();
+    let cluster = Cluster::of_unstated_size().await;
     cluster.dev.up().await.unwrap();
     let (offered, total) =
         (cluster.first_node().await.spec.capacity, <procfs::Meminfo as procfs::Current>::current().unwrap().mem_total);

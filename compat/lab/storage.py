@@ -10,6 +10,7 @@ import signal
 import socket
 import ssl
 import subprocess
+import tarfile
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,9 +23,9 @@ from unittest.mock import patch
 from .hawser import Hawser, hawser
 from .hdfs import URL, Hdfs, hdfs
 from .job import WORDS, YARN_CLI, Job
-from .recipes import mapreduce_settings, spark_submit
+from .recipes import COUNTED, mapreduce_settings, spark_submit
 from .s3 import s3
-from .tools import HADOOP, Settings, configure, defines, expect, install, until
+from .tools import CACHE, HADOOP, Settings, configure, defines, expect, install, until
 from .yarn import free_ports
 
 USER = getpass.getuser()
@@ -97,7 +98,7 @@ def yarn_logs(job: Job, app: str, *args: object) -> str:
 
 
 @contextmanager
-def on_hdfs(binary: Path, root: Path) -> Iterator[tuple[Hawser, Hdfs, Job]]:
+def on_hdfs(binary: Path, root: Path, *more: str) -> Iterator[tuple[Hawser, Hdfs, Job]]:
     # Hadoop looks up the name of every address. With this file, no JVM asks a name server.
     (root / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
     with (
@@ -105,7 +106,7 @@ def on_hdfs(binary: Path, root: Path) -> Iterator[tuple[Hawser, Hdfs, Job]]:
         hdfs(root / "hdfs", DATA_HOSTS) as files,
     ):
         settings = {"hadoop.conf-dir": files.conf, "log-store": f"{URL}/logs", "inherit-env": "JAVA_TOOL_OPTIONS"}
-        with hawser(binary, root / "cluster", "--nodes", 3, *options(settings)) as cluster:
+        with hawser(binary, root / "cluster", "--nodes", 3, *options(settings), *more) as cluster:
             # Before any node has joined by its first address.
             cluster.dev("down")
             for number, host in enumerate(DATA_HOSTS, 2):
@@ -147,6 +148,31 @@ def terasort_on_hdfs(binary: Path, root: Path) -> None:
         until(lambda: is_in_hdfs(cluster, files, app), "the logs to be collected")
         logs = yarn_logs(job, app)
         expect(logs.count("End of LogType:syslog\n") == 9 and "Final Counters" in logs, f"see {job.log}")
+
+
+def as_an_account(binary: Path, root: Path) -> None:
+    """As in production, containers cannot read what the agent can. So Hadoop's own jars come from HDFS too."""
+    expect(os.geteuid() == 0, "it needs root")
+    (root / "cluster").mkdir()
+    for folder in [root, root / "cluster"]:
+        folder.chmod(0o711)
+    with tarfile.open(root / "hadoop.tar", "w") as tar:
+        tar.add(CACHE / "hadoop", "lib")
+    with on_hdfs(binary, root, *options({"run-as": "nobody"})) as (cluster, files, job):
+        files.shell("-put", root / "hadoop.tar", job.words, "/")
+        more = {
+            "yarn.app.mapreduce.am.staging-dir": "/staging",
+            "mapreduce.application.framework.path": f"{URL}/hadoop.tar#hadoop",
+            "mapreduce.application.classpath": f"{files.conf},$PWD/hadoop/lib/*",
+        }
+        job.java("org.apache.hadoop.examples.WordCount", *defines(mapreduce_settings(job) | more), "/words", "/out")
+        expect("".join(sorted(files.shell("-cat", "/out/part-*").splitlines(True))) == COUNTED, "wrong word counts")
+        cluster.expect_undisturbed()
+        owners = {it.owner() for it in cluster.dir.glob("node-*/logs/*/*/syslog")}
+        expect(owners == {"nobody"}, f"the logs were written by {owners}")
+        app = cluster.applications()[0]["id"]
+        until(lambda: is_in_hdfs(cluster, files, app), "the logs to be collected")
+        expect("Final Counters" in yarn_logs(job, app), f"see {job.log}")
 
 
 def spark_on_hdfs(binary: Path, root: Path) -> None:
@@ -342,6 +368,7 @@ STORAGE_CHECKS = {
     "hdfs/terasort": terasort_on_hdfs,
     "hdfs/spark": spark_on_hdfs,
     "hdfs/files": files_on_hdfs,
+    "account": as_an_account,
     "s3": files_on_s3,
     "https": files_by_https,
     "yarn-logs": yarn_logs_command,

@@ -17,8 +17,8 @@ use hawser_model::{
 use hawser_node::{Adopted, Desk, Executor, Journal, MemoryJournal};
 use hawser_world::{Process, World};
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Event, History};
@@ -57,12 +57,13 @@ pub(super) struct Machine {
     problem: watch::Sender<Option<String>>,
     /// Of its latest agent.
     desk: Arc<Mutex<Option<Desk>>>,
+    starting: Arc<Notify>,
 }
 
 impl Machine {
     pub fn new(world: World, history: History, spec: NodeSpec) -> Self {
-        let (journal, containers, leftovers, problem, desk) = Default::default();
-        Self { spec, world, history, journal, containers, leftovers, problem, desk }
+        let (journal, containers, leftovers, problem, desk, starting) = Default::default();
+        Self { spec, world, history, journal, containers, leftovers, problem, desk, starting }
     }
 
     pub fn set_problem(&self, problem: Option<String>) {
@@ -79,8 +80,9 @@ impl Machine {
         }
     }
 
-    /// As on SIGTERM.
+    /// As on SIGTERM, and if it can, in the middle of a start.
     pub async fn retire_agent(&self) {
+        drop(timeout(Duration::from_secs(1), self.starting.notified()).await);
         let desk = self.desk.lock().take();
         if let Some(desk) = desk {
             desk.retire().await;
@@ -131,6 +133,7 @@ impl Executor for Machine {
     }
 
     async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn hawser_node::Process>> {
+        self.starting.notify_waiters();
         sleep(self.world.millis(0..=5)).await;
         let (id, node) = (permit.id, self.spec.name.to_string());
         let task = launch.environment.get("HAWSER_TASK_INDEX").and_then(|index| index.parse().ok());

@@ -71,12 +71,14 @@ impl Cluster {
         fs::remove_dir_all(layout.data("server-1")).unwrap();
         folder::create(&layout.data("server-1"), &founding, 0).await.unwrap();
         let person = |user: &str, is_admin| Principal::Person { user: user.parse().unwrap(), is_admin };
-        for (file, principal) in
-            [(layout.config("node-1"), Principal::Node), (layout.client_config(), person("admin", true))]
-        {
-            let others = lines(&file).into_iter().filter(|line| !line.starts_with("token"));
-            let token = format!("token = {:?}", founding.token(&principal));
-            fs::write(file, Vec::from_iter([token].into_iter().chain(others)).join("\n")).unwrap();
+        for (file, key, value) in [
+            (layout.config("server-1"), "join-key", founding.join_key().reveal()),
+            (layout.config("node-1"), "token", founding.token(&Principal::Node)),
+            (layout.client_config(), "token", founding.token(&person("admin", true))),
+        ] {
+            let others = lines(&file).into_iter().filter(|line| !line.starts_with(key));
+            fs::write(file, Vec::from_iter([format!("{key} = {value:?}")].into_iter().chain(others)).join("\n"))
+                .unwrap();
         }
         set_mode(&cluster.folder, 0o777);
         set_mode(&layout.0, 0o755);

@@ -41,7 +41,8 @@ pub async fn create(path: &Path, founding: &Founding, server: usize) -> io::Resu
 pub fn open(host: &Host, path: &Path, key: Option<&JoinKey>) -> io::Result<Folder> {
     if let Some(cause) = removal(path) {
         let message = format!(
-            "this server was removed from its cluster: {cause}. To add it again, empty {} first",
+            "this server was removed from its cluster: {cause}. To add it again, empty {} first. If that was a \
+             mistake, and this folder has the better data, `hawser recover` still works on it",
             path.display()
         );
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, message));

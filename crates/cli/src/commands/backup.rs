@@ -56,7 +56,15 @@ impl Target {
     fn member(&self, config: &ServerConfig, former: Option<&Member>) -> Result<Member> {
         let stem = || self.server.file_stem().unwrap_or_default().to_string_lossy().into();
         let name = self.name.clone().or(former.map(|it| it.name.clone())).unwrap_or_else(stem);
-        let had = former.and_then(|it| it.address.parse().ok());
+        let had: Option<Address> = former.and_then(|it| it.address.parse().ok());
+        let has_moved =
+            |had: &&Address| self.address.is_none() && !config.listen.is_wildcard() && **had != config.listen;
+        if let Some(had) = had.as_ref().filter(has_moved) {
+            bail!(Invalid(format!(
+                "it was known at {had}, and listens on {}; say which is right with --address",
+                config.listen
+            )));
+        }
         let address = self.address.clone().or(had).unwrap_or_else(|| config.listen.clone());
         if address.is_wildcard() {
             bail!(Invalid(format!("nobody can call {address}; give --address")));
@@ -151,8 +159,9 @@ pub async fn recover(target: Target, common: &Common) -> Result<()> {
     let (config, host) = (ServerConfig::read(&target.server)?, Host::system());
     let recovery = Recovery::prepare(&host, &config.data).await?;
     let member = target.member(&config, recovery.own().map(|seat| &seat.member))?;
-    let (last, name) = (recovery.remains.last.1, member.name.clone());
+    let ((term, last), name) = (recovery.remains.last, format!("{} at {}", member.name, member.address));
     let log = [
+        ("last_term", "Last term", term.0.into()),
         ("last_index", "Last entry", last.into()),
         ("last_entry_at", "Its time", recovery.last_heard.map(output::timestamp).into()),
         (
@@ -173,7 +182,9 @@ pub async fn recover(target: Target, common: &Common) -> Result<()> {
          changes to queues and nodes. Running masters are restarted, and unmanaged ones fail."
     ));
     output::note(match target.dry_run {
-        true => format!("A dry run: {name} would be the cluster's only server. Compare it with any other survivor's."),
+        true => format!(
+            "A dry run: {name} would be the cluster's only server. Of several survivors, take the one with the highest last term, and then entry."
+        ),
         false => format!("{name} is now the cluster's only server. {NEXT}"),
     });
     Ok(())

@@ -107,8 +107,18 @@ impl Member {
             }
             Self::SetAddress { name, address, dry } => {
                 let client = common.client()?;
+                let advice = format!(
+                    "Run this again. If the others are no quorum without {name}, stop it, and run `hawser member \
+                     readdress --server ITS-FILE {name}={address}`"
+                );
+                let advise = |error| match error {
+                    hawser_client::Error::Unavailable { .. } => {
+                        Failure(Kind::Unavailable, format!("{error}\n{advice}")).into()
+                    }
+                    other => anyhow::Error::from(other),
+                };
                 let Handing { cluster, from, to } =
-                    client.set_address(&name, &address, dry.dry_run).await.map_err(unknown)?;
+                    client.set_address(&name, &address, dry.dry_run).await.map_err(advise)?;
                 let steps = Vec::from_iter((from != to).then(|| format!("move {name} from {from} to {to}")));
                 announce(cluster, &steps, &dry);
                 return conclude(&client, &steps, &dry, common).await;

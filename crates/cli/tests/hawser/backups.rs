@@ -217,3 +217,20 @@ async fn the_runbook_can_be_followed() {
     let ran = tokio::time::timeout(std::time::Duration::from_secs(300), shell.output()).await.unwrap().unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
 }
+
+#[tokio::test]
+async fn a_restore_beside_the_running_cluster_and_a_recovery_at_a_doubtful_address_are_refused() {
+    let cluster = Cluster::with(3, 0, &[]).await;
+    cluster.hawser(&["backup", "save", "$T/saved"]).await.ok();
+    cluster.wipe("server-3").await;
+    let restore = ["backup", "restore", "$T/saved", "--server", &cluster.file("server-3"), "--dry-run"];
+    for arguments in [&restore[..], &restore[..5]] {
+        cluster.hawser(arguments).await.fails(3, "hawser member replace");
+    }
+    assert!(!cluster.dev.layout.data("server-3").exists());
+
+    cluster.stop("server-1").await;
+    cluster.stop("server-2").await;
+    cluster.move_to("server-1", loopback());
+    cluster.hawser(&["recover", "--server", &cluster.file("server-1")]).await.fails(2, "--address");
+}

@@ -50,7 +50,7 @@ impl Cluster {
     }
 
     /// Sets a stopped server to listen elsewhere, in its own file alone.
-    fn move_to(&self, name: &str, ip: std::net::Ipv4Addr) -> String {
+    pub fn move_to(&self, name: &str, ip: std::net::Ipv4Addr) -> String {
         let (old, file) = (self.at(name), self.file(name));
         let new = format!("{ip}:{}", old.rsplit_once(':').unwrap().1);
         std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(&old, &new)).unwrap();
@@ -281,4 +281,19 @@ async fn a_command_of_a_new_level_is_refused_until_every_server_has_said_that_it
     assert!(refusal.contains("level"), "{refusal}");
     cluster.dev.start(names[2]).await.unwrap();
     until(async || client.submit(Submission::default()).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_has_moved_untold_loses_no_node_and_says_what_to_do() {
+    let cluster = Cluster::with(1, 1, &["node-expiry=3s"]).await;
+    let (before, log) = (std::fs::read(cluster.file("server-1")).unwrap(), cluster.dev.layout.log("server-1"));
+    cluster.stop("server-1").await;
+    let address = cluster.move_to("server-1", loopback());
+    cluster.dev.start("server-1").await.unwrap();
+    until(async || lines(&log).concat().contains("member readdress")).await;
+    // It waits for longer than the nodes' expiry.
+    cluster.hawser(&["member", "set-address", "server-1", &address]).await.fails(4, "member readdress");
+    cluster.stop("server-1").await;
+    std::fs::write(cluster.file("server-1"), before).unwrap();
+    assert!(!lines(&log).concat().contains("a node is lost"));
 }

@@ -1,7 +1,7 @@
 //! The backup file: a signature, the format's number, frames, and a hash of all that.
 //!
-//! Each frame follows its length in four little-endian bytes. The first is the header, then come the sections of a
-//! snapshot, and then one frame for each finished application. Nothing in it depends on the store's library.
+//! Each frame follows its length in four little-endian bytes. The first is the header, then come the servers'
+//! addresses, the sections of a snapshot, and one frame for each finished application. Nothing in it depends on the store's library.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -21,6 +21,8 @@ use crate::archive::Archive;
 const SIGNATURE: &[u8; 12] = b"HAWSERBACKUP";
 const FORMAT: u32 = 1;
 const PREAMBLE_BYTES: u64 = 16;
+/// The section that has one address on each line.
+const SERVERS: &str = "servers";
 
 /// What a backup holds, but for its history.
 pub struct Backup {
@@ -29,16 +31,20 @@ pub struct Backup {
     pub version: String,
     pub facts: Facts,
     pub(super) key: JoinKey,
+    /// Their addresses.
+    pub(super) servers: Vec<String>,
 }
 
 pub(crate) type Pieces = Box<dyn Iterator<Item = io::Result<Vec<u8>>> + Send>;
 
 /// The file, a piece at a time. The history is read as it goes, and an application that it has dropped meanwhile is
 /// left out.
-pub(crate) fn write(facts: Facts, archive: Archive, key: &JoinKey, now: UnixMs) -> Pieces {
+pub(crate) fn write(facts: Facts, archive: Archive, key: &JoinKey, servers: &[String], now: UnixMs) -> Pieces {
     let header = Header { taken_at: now.0, version: hawser_model::VERSION.into(), secret: key.secret.into() };
     let records = facts.archive.clone().into_iter().filter_map(move |it| archive.export(it.id).transpose());
-    let sections = snapshot::encode(facts).map(|(name, data)| Kind::Section(Section { name: name.into(), data }));
+    let sections = std::iter::once((SERVERS, servers.join("\n").into_bytes()))
+        .chain(snapshot::encode(facts))
+        .map(|(name, data)| Kind::Section(Section { name: name.into(), data }));
     let kinds =
         std::iter::once(Kind::Header(header)).chain(sections).map(Ok).chain(records.map(|it| it.map(Kind::Record)));
     let frames = kinds.map(|kind| {
@@ -89,6 +95,7 @@ fn open_whole(file: impl Read + Seek) -> io::Result<io::Take<impl Read>> {
 pub(super) fn read(file: impl Read + Seek, mut keep: impl FnMut(BackupRecord) -> io::Result<()>) -> io::Result<Backup> {
     let (mut file, mut length) = (open_whole(file)?, [0; 4]);
     let (mut header, mut decoder, mut recorded) = (None, snapshot::Decoder::default(), BTreeSet::new());
+    let mut servers = Vec::new();
     while file.limit() > 0 {
         file.read_exact(&mut length)?;
         let mut body = Vec::new();
@@ -98,6 +105,9 @@ pub(super) fn read(file: impl Read + Seek, mut keep: impl FnMut(BackupRecord) ->
             .ok_or_else(|| bad("it has a part that this version does not know"))?
         {
             Kind::Header(it) => header = Some(it),
+            Kind::Section(Section { name, data }) if name == SERVERS => {
+                servers.extend(String::from_utf8_lossy(&data).lines().map(String::from));
+            }
             Kind::Section(Section { name, data }) => decoder.read(&name, &data).map_err(bad)?,
             Kind::Record(record) => {
                 recorded.insert(ApplicationId::from_wire(record.id).map_err(bad)?);
@@ -110,5 +120,5 @@ pub(super) fn read(file: impl Read + Seek, mut keep: impl FnMut(BackupRecord) ->
     crate::machine::check_level(&facts)?;
     facts.archive.retain(|archived| recorded.contains(&archived.id));
     let key = JoinKey { cluster: facts.identity.cluster, secret: Convert::from_wire(secret).map_err(bad)? };
-    Ok(Backup { taken_at: UnixMs(taken_at), version, facts, key })
+    Ok(Backup { taken_at: UnixMs(taken_at), version, facts, key, servers })
 }

@@ -35,7 +35,8 @@ impl Service {
     /// Of this replica as it is now.
     fn backup_pieces(&self) -> format::Pieces {
         let facts = self.cluster().facts().clone();
-        format::write(facts, self.machine.archive.clone(), &self.join_key, UnixMs(self.host.unix_ms()))
+        let servers = Vec::from_iter(self.seats().into_iter().map(|seat| seat.member.address));
+        format::write(facts, self.machine.archive.clone(), &self.join_key, &servers, UnixMs(self.host.unix_ms()))
     }
 
     /// It holds everything that was acknowledged before the call.

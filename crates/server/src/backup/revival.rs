@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use hawser_config::ServerConfig;
 use hawser_host::Host;
 use hawser_model::{UnixMs, User};
-use hawser_raft::{History, Member, Prober, Remains, Seat};
+use hawser_raft::{History, Member, Prober, Remains, Seat, Standing};
 use hawser_state::{Cluster, Facts, Revival};
 
 use super::{Backup, format};
@@ -52,6 +52,17 @@ pub async fn restore(
     if folder.as_ref().map(|it| hawser_raft::is_blank(&it.store)).transpose()? == Some(false) {
         let cause = "already holds a server's data, and a restore never overwrites that. Move it aside first";
         return Err(refused(format!("{} {cause}; or use `hawser recover`, which loses less", data.display())));
+    }
+    // They would take the restored server for their successor, and stop.
+    let prober = Prober::new(host.clone(), backup.key.identity(host));
+    let answers = join_all(backup.servers.iter().map(|address| prober.ask(address))).await;
+    let has_data = |answer: &Result<Standing, _>| answer.as_ref().is_ok_and(|it| it.applied_index.is_some());
+    if let Some((address, _)) = backup.servers.iter().zip(&answers).find(|(_, answer)| has_data(answer)) {
+        return Err(refused(format!(
+            "the server at {address} is running, and has the cluster's data. If this one has only lost its own, run \
+             `hawser member replace`; if there is no quorum, `hawser recover` on that one. To go back to the backup all \
+             the same, stop every server first"
+        )));
     } else if is_dry_run {
         return Ok(backup);
     }

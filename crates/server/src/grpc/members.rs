@@ -46,7 +46,7 @@ impl pb::members_server::Members for Edge {
     }
 
     async fn get_join_key(&self, request: Request<pb::GetJoinKeyRequest>) -> Answer<pb::JoinKey> {
-        Ok(Response::new(pb::JoinKey { key: self.0.join_key(&open(request)?.0)?.reveal() }))
+        Ok(Response::new(pb::JoinKey { key: self.0.join_key(&open(request)?.0).await?.reveal() }))
     }
 
     async fn mark(&self, request: Request<pb::MarkRequest>) -> Answer<pb::ExamineRequest> {

@@ -61,6 +61,10 @@ impl Links {
         link
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub fn get(&self, node: NodeId) -> Option<Arc<Link>> {
         self.0.lock().get(&node).cloned()
     }

@@ -81,10 +81,15 @@ impl Liveness {
         self.masters.get(&attempt).map(|master| master.progress_permille)
     }
 
+    /// Gives everyone a full interval.
+    pub(super) fn begin_again(&mut self, now: Instant) {
+        self.listening_since = now;
+        self.serials.clear();
+    }
+
     pub(super) fn sweep(&mut self, cluster: &Cluster, now: Instant) -> Vec<Command> {
         if now - self.last_sweep > STALL {
-            self.listening_since = now;
-            self.serials.clear();
+            self.begin_again(now);
         }
         self.last_sweep = now;
         let mut verdicts = self.sweep_nodes(cluster, now);

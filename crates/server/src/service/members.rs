@@ -223,8 +223,9 @@ impl Service {
         Ok((own, name))
     }
 
-    pub fn join_key(&self, caller: &Principal) -> Result<JoinKey> {
-        admin(caller, "see the join key").map(|_| self.join_key.clone())
+    pub async fn join_key(&self, caller: &Principal) -> Result<JoinKey> {
+        self.commit_audited(admin(caller, "see the join key")?, "read the join key".into(), None).await?;
+        Ok(self.join_key.clone())
     }
 
     /// For a server that is about to stop. It does nothing on a follower.

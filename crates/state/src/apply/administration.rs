@@ -1,6 +1,7 @@
 //! The audit trail, the cluster's level, and the record of a change of servers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hawser_model::limits::{AUDIT_ENTRIES, AUDIT_ENTRY_BYTES};
 use hawser_model::{AuditEntry, Departure, Peer, User, require};
@@ -11,6 +12,8 @@ use crate::{Cluster, Command, Refusal};
 
 /// A server that was removed longer ago than this many is not told so. It is still refused.
 const DEPARTURES: usize = 1000;
+/// How long the command line goes on trying.
+const REPEATED_WITHIN: Duration = Duration::from_secs(5);
 
 impl Cluster {
     /// A command that some member cannot read must never be logged: it would stop that server.
@@ -34,7 +37,10 @@ impl Step<'_> {
             _ => format!("{}...", &what[..what.floor_char_boundary(AUDIT_ENTRY_BYTES - 3)]),
         };
         let audit = &mut self.cluster.facts.administration.audit;
-        if audit.last().is_none_or(|last| (&last.user, &last.what) != (&user, &what)) {
+        if audit
+            .last()
+            .is_none_or(|last| (&last.user, &last.what) != (&user, &what) || self.now.since(last.at) > REPEATED_WITHIN)
+        {
             audit.push_back(AuditEntry { at: self.now, user, what });
         }
         if audit.len() > AUDIT_ENTRIES {

@@ -29,18 +29,20 @@ class S3:
             return bytes(reply.read())
 
     def put(self, path: str, content: bytes) -> None:
-        self.ask(path, "PUT", content)
+        """The server's parts are still finding each other after its ports open, and until then a write can fail."""
+
+        def is_stored() -> bool:
+            with suppress(OSError):
+                self.ask(path, "PUT", content)
+                return True
+            return False
+
+        until(is_stored, f"SeaweedFS to take {path}")
 
     def names(self, folder: str) -> list[str]:
         with suppress(OSError):
             return [it["FullPath"].rpartition("/")[2] for it in json.loads(self.ask(f"{folder}/"))["Entries"] or []]
         return []
-
-    def is_ready(self) -> bool:
-        with suppress(OSError):
-            self.put("logs/ready", b"ready" * 1000)
-            return True
-        return False
 
 
 def install_seaweedfs() -> Path:
@@ -84,7 +86,7 @@ def s3(root: Path) -> Iterator[S3]:
     with (root / "weed.log").open("wb") as log:
         server = subprocess.Popen(command, cwd=root, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
     try:
-        until(lambda: listens(ports["s3.port"]) and it.is_ready(), f"SeaweedFS; see {root}/weed.log")
+        until(lambda: listens(ports["s3.port"]), f"SeaweedFS; see {root}/weed.log")
         yield it
     finally:
         server.kill()

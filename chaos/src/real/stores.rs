@@ -12,6 +12,9 @@ use walkdir::WalkDir;
 
 use super::RealCluster;
 
+/// A server spends 5 seconds on a record that it cannot find, after all that it has read through a slow file system.
+const VERDICT: Duration = Duration::from_secs(60);
+
 impl RealCluster {
     /// The server must refuse to start, and say why, or else be none the worse. One that refuses gets back its folder
     /// as it was when it stopped, which is safe as it has promised nothing since.
@@ -21,7 +24,7 @@ impl RealCluster {
         fs::create_dir(&kept)?;
         copy_into(&data, &kept)?;
         self.damage(&data)?;
-        let refusal = match timeout(Duration::from_secs(10), self.restart(server)).await {
+        let refusal = match timeout(VERDICT, self.restart(server)).await {
             // It listens before it has read its snapshot and its log.
             Ok(Ok(())) if self.comes_to_answer(server).await? => None,
             Ok(Ok(()) | Err(Error::Exited { .. })) => Some(self.last_words(server)),

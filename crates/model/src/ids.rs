@@ -80,7 +80,7 @@ impl ContainerId {
     /// The first number of each attempt is its master's, and stays unused if the master is unmanaged.
     pub const MASTER_SEQUENCE: u64 = 1;
 
-    /// An id has too few bits for the whole epoch, so each restore raises that by at least this.
+    /// An id has too few bits for the whole epoch, so each restore raises that at least to the next multiple of this.
     pub const EPOCH_STEP: u32 = 64;
     pub const LAST_EPOCH: u32 = (Self::EPOCH_STEP << 23) - 1;
 

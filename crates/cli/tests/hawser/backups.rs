@@ -153,6 +153,21 @@ async fn a_bad_backup_live_data_and_a_later_format_are_refused_untouched() {
     }
 }
 
+#[tokio::test]
+async fn nodes_follow_each_of_two_restores_in_quick_succession() {
+    let cluster = Cluster::with(1, 1, &[]).await;
+    cluster.hawser(&["backup", "save", "$T/saved"]).await.ok();
+    for terms in [3, 1] {
+        cluster.wipe("server-1").await;
+        cluster.hawser(&["backup", "restore", "$T/saved", "--server", &cluster.file("server-1")]).await.ok();
+        for _ in 0..terms {
+            cluster.stop("server-1").await;
+            cluster.dev.start("server-1").await.unwrap();
+            cluster.hawser(&["run", "true"]).await.ok();
+        }
+    }
+}
+
 /// `tests/fixtures/make-format` made them. Each format that is released keeps its own, for ever.
 #[tokio::test]
 async fn the_folder_and_the_backup_of_every_format_open_whole() {

@@ -2,11 +2,12 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use hawser_config::ServerConfig;
 use hawser_host::Host;
-use hawser_model::{UnixMs, User};
+use hawser_model::{ContainerId, UnixMs, User};
 use hawser_raft::{History, Member, Prober, Remains, Seat, Standing};
 use hawser_state::{Cluster, Facts, Revival};
 
@@ -17,6 +18,9 @@ use crate::folder::{self, Folder};
 use crate::machine::{Machine, checkpoint_of};
 use crate::peers::remark;
 
+/// A longer one would mean that the clock has been set back.
+const LONGEST_WAIT: Duration = Duration::from_secs(ContainerId::EPOCH_STEP as u64 + 1);
+
 fn refused(cause: String) -> io::Error {
     io::Error::new(io::ErrorKind::ResourceBusy, cause)
 }
@@ -24,6 +28,8 @@ fn refused(cause: String) -> io::Error {
 async fn refound(host: &Host, folder: &Folder, facts: Facts, member: Member, revival: Revival) -> io::Result<Facts> {
     let (mut cluster, mut effects) = (Cluster::new(facts), Vec::new());
     cluster.revive(UnixMs(host.unix_ms()), revival, &mut effects).map_err(io::Error::other)?;
+    // Or the next restore could get the same epoch, and nodes would take its leader for a former one.
+    tokio::time::sleep(cluster.end_of_epoch().since(UnixMs(host.unix_ms())).min(LONGEST_WAIT)).await;
     Archive(History::new(folder.store.clone())).record(&effects)?;
     let members = [(folder.identity.server, member)].into();
     hawser_raft::found(folder.store.clone(), members, checkpoint_of(cluster.facts().clone())).await?;

@@ -27,10 +27,15 @@ pub struct Revival {
 }
 
 impl Cluster {
+    /// A state that is revived from then on gets a later epoch than this one's, whatever it knows of this one.
+    pub fn end_of_epoch(&self) -> UnixMs {
+        UnixMs((FIRST_SECOND + u64::from(self.facts.identity.epoch) + 1) * 1000)
+    }
+
     pub fn revive(&mut self, now: UnixMs, revival: Revival, effects: &mut Vec<Effect>) -> Result<(), Refusal> {
         let facts = &mut self.facts;
-        let epoch = (now.0 / 1000).saturating_sub(FIRST_SECOND).max(facts.identity.epoch.into());
-        let epoch = epoch + u64::from(ContainerId::EPOCH_STEP);
+        let next_step = (u64::from(facts.identity.epoch) + 1).next_multiple_of(ContainerId::EPOCH_STEP.into());
+        let epoch = (now.0 / 1000).saturating_sub(FIRST_SECOND).max(next_step);
         require!(epoch <= ContainerId::LAST_EPOCH.into(), "this machine's clock is too far ahead; set it");
         (facts.identity.epoch, facts.identity.key.passing) = (epoch as u32, revival.key);
         (facts.identity.timestamp, facts.next_application) = (now.0.max(facts.identity.timestamp + 1), 1);

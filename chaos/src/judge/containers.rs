@@ -36,6 +36,10 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
     let may_die = |container: ContainerId, node, from, to| {
         harms.explain(node, from, to) || (!ever_started.contains(&container) && agent_kills.explain(node, from, to))
     };
+    let gang_jobs = BTreeSet::from_iter(records.iter().filter_map(|it| match &it.event {
+        Event::Submitted { id, key, .. } => key.starts_with(crate::workload::GANG_JOB).then_some(*id),
+        _ => None,
+    }));
     let mut violations = Vec::new();
     // For each master: when it asked for each container that it still wants, and the last number that it was granted.
     let mut masters: BTreeMap<ApplicationId, (VecDeque<u64>, u64)> = BTreeMap::new();
@@ -80,7 +84,10 @@ pub(super) fn check(records: &[Record]) -> Vec<String> {
                 // The one that was given up may start last, on a node that was frozen and has yet to hear.
                 if let Some((other, its_node, since)) = before
                     && let node = if other < container { its_node } else { node }
-                    && !harms.explain(Some(node), since.saturating_sub(MARK_LAG_MS), at_ms)
+                    && let from = since.saturating_sub(MARK_LAG_MS)
+                    && !harms.explain(Some(node), from, at_ms)
+                    && !(gang_jobs.contains(&container.application())
+                        && (harms.explain(None, from, at_ms) || agent_kills.explain(None, from, at_ms)))
                 {
                     fail(format!("one task ran in both {other} and {container}, though nothing was done to {node}"));
                 }

@@ -31,7 +31,9 @@ impl RealCluster {
     pub(super) async fn with_a_hog<T>(&self, meanwhile: impl Future<Output = T>) -> Result<T> {
         let (client, began) = (self.admin().client, self.history().position());
         let launch = LaunchSpec::command(["sh", "-c", "dd if=/dev/zero bs=128M count=1 | sleep 86400"]);
-        let submission = Job { count: 1, retries: 0, shape: Resources::new(32, 0).into(), launch }.submission()?;
+        let submission =
+            Job { count: 1, retries: 0, shape: Resources::new(32, 0).into(), launch, terms: Default::default() }
+                .submission()?;
         let hog = async {
             let end = timeout(PATIENCE, async { client.wait(client.submit(submission).await?.id).await }).await;
             let is_harm = |event: &Event| matches!(event, Event::Harm { .. });

@@ -1,6 +1,7 @@
 //! Ordinary clients, which record what they ask and what they are told.
 
 mod auditor;
+mod gangs;
 mod hadoop;
 mod operator;
 mod people;
@@ -22,6 +23,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Event, History};
+pub(crate) use people::GANG_JOB;
 
 /// The size of every task. A node holds as many as it has vcores.
 pub(crate) fn task_size() -> Resources {
@@ -96,6 +98,8 @@ impl Workload {
         spawn!("writer", submit_and_kill);
         spawn!("uploader", upload_and_download);
         spawn!("reader", read_anywhere);
+        spawn!("first-gangs", run_gangs);
+        spawn!("second-gangs", run_gangs);
         spawn!("auditor", audit, false);
         spawn!("hadoop-master", audit_by_hadoop);
         if shared.plan.probes {

@@ -1,13 +1,16 @@
 //! Clients that submit, kill and read.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use hawser_api::pb::applications_client::ApplicationsClient;
 use hawser_api::{Convert, pb};
 use hawser_client::job::Job;
 use hawser_client::{Code, Error, Result, Submitted};
-use hawser_model::{ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState, Submission};
+use hawser_model::{
+    ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState, Constraint, Gang, Scope, Submission, Terms,
+};
 use tokio::time::timeout;
 
 use super::operator::{CREATED, JOBS};
@@ -17,6 +20,9 @@ use crate::history::Seen;
 
 /// Reads go to the newest applications, which are the ones that change.
 const RECENT: u64 = 4;
+
+/// Begins the names of jobs whose tasks all run again when one is lost.
+pub(crate) const GANG_JOB: &str = "gang-job";
 
 fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
@@ -69,14 +75,21 @@ impl Actor {
     pub async fn run_jobs(self) -> Result<()> {
         while self.rest().await {
             let kills = self.chance(15);
+            let gang = self.chance(15).then_some(Gang { minimum: Some(1), ..Gang::default() });
+            let apart = self.chance(15).then(|| Constraint::at_most(NonZeroU32::MIN, Scope::Node, "task"));
+            let tags = apart.iter().map(|_| "task".into()).collect();
             let job = Job {
+                terms: Terms { gang, tags, constraints: Vec::from_iter(apart), time_limit: None },
                 count: self.number(1..=6) as u32,
                 retries: 100,
                 shape: task_size().into(),
                 launch: self.task(kills),
             };
             let queue = self.queue(if self.chance(70) { JOBS } else { "default" }).await?;
-            let id = self.submit("job", Submission { queue, ..job.submission()? }).await?.id;
+            let id = self
+                .submit(if gang.is_some() { GANG_JOB } else { "job" }, Submission { queue, ..job.submission()? })
+                .await?
+                .id;
             if kills {
                 self.rest().await;
                 self.kill(id).await?;

@@ -19,6 +19,6 @@ pub use load::{Churn, Load, SimulatedNodes, unmanaged_master};
 pub use members::{join, members};
 pub use node::{NodeLoad, node};
 pub use planner::planner;
-pub use replay::{Replayed, read_nodes, replay};
+pub use replay::{Manner, Replayed, read_nodes, replay};
 pub use rig::Rig;
 pub use throughput::throughput;

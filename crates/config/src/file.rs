@@ -146,7 +146,7 @@ impl Keys {
         tables.into_iter().enumerate().map(keys).collect()
     }
 
-    pub fn counts(&mut self, key: &'static str) -> Result<Vec<(String, u64)>, ConfigError> {
+    pub fn pairs<T: FromStr<Err: Display>>(&mut self, key: &'static str) -> Result<Vec<(String, T)>, ConfigError> {
         match self.take(key) {
             None => Ok(Vec::new()),
             Some(Value::Table(table)) => table

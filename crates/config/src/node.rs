@@ -1,5 +1,6 @@
 //! A node's file.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ pub struct NodeConfig {
     pub vcores: Option<u64>,
     pub gpus: Option<u64>,
     pub other_resources: Resources,
+    pub attributes: BTreeMap<String, String>,
     pub isolation: IsolationSettings,
     pub health: HealthSettings,
     /// Between SIGTERM and SIGKILL.
@@ -75,7 +77,7 @@ impl NodeConfig {
     pub(crate) fn take(keys: &mut Keys) -> Result<Self, ConfigError> {
         let listen =
             keys.optional("listen")?.map_or_else(|| "127.0.0.1:7110".parse(), Ok).map_err(|it| keys.error(it))?;
-        let others = keys.counts("resources")?;
+        let others: Vec<(_, u64)> = keys.pairs("resources")?;
         let config = Self {
             file: PathBuf::new(),
             name: keys.optional("name")?,
@@ -90,6 +92,7 @@ impl NodeConfig {
             vcores: keys.optional("vcores")?,
             gpus: keys.optional("gpus")?,
             other_resources: others.iter().fold(Resources::default(), |all, (name, count)| all.with(name, *count)),
+            attributes: keys.pairs("attributes")?.into_iter().collect(),
             isolation: IsolationSettings::take(keys)?,
             health: HealthSettings::take(keys)?,
             stop_grace: keys.duration("stop-grace", Duration::ZERO, Duration::from_secs(2))?,

@@ -65,6 +65,8 @@ pub struct Submission {
     pub master: Option<MasterSpec>,
     /// A container that the master will need. The submission is refused if no node could hold it.
     pub needs: Option<Shape>,
+    /// If it will need several of those at once, how many. Its master is placed only where that leaves them room.
+    pub needs_at_once: u32,
     /// It is killed this long after it was submitted.
     pub lifetime: Option<Duration>,
     /// Its master speaks Hadoop's protocols and not ours, so stock NodeManagers can run its containers too.
@@ -84,10 +86,7 @@ impl Submission {
             check_length("the key", key.len(), NAME_BYTES)?;
         }
         require!(self.tags.len() <= TAGS, "an application has at most {TAGS} tags");
-        for tag in &self.tags {
-            check_length("a tag", tag.len(), NAME_BYTES)?;
-            require!(!tag.is_empty() && !tag.contains(char::is_control), "{tag:?} cannot be a tag");
-        }
+        self.tags.iter().try_for_each(|tag| crate::terms::check_word("a tag", tag))?;
         require!(self.uploads.len() <= UPLOADS, "an application has at most {UPLOADS} uploads; put them in a folder");
         self.uploads.iter().try_for_each(|upload| Upload::check_size(upload.bytes))?;
         if let Some(master) = &self.master {

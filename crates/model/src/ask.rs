@@ -1,9 +1,11 @@
 //! What a master wants.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use crate::limits::{CHANGE_ITEMS, CHECKPOINT_BYTES, check_length};
-use crate::{ContainerId, Invalid, NodeName, Partition, Rack, Resources, require};
+use crate::{ContainerId, Gang, Invalid, NodeName, Partition, Rack, Resources, Terms, require};
 
 /// The size of a container, and the nodes that may hold it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,11 +29,21 @@ pub struct AskKey {
     /// The master's own number for the group. It comes back with each grant and each completion.
     pub request_id: i64,
     pub shape: Shape,
+    pub terms: Option<Arc<Terms>>,
 }
 
 impl AskKey {
     pub fn new(request_id: i64, shape: impl Into<Shape>) -> Self {
-        Self { priority: 0, request_id, shape: shape.into() }
+        Self { priority: 0, request_id, shape: shape.into(), terms: None }
+    }
+
+    #[must_use]
+    pub fn on(self, terms: Terms) -> Self {
+        Self { terms: (terms != Terms::default()).then(|| terms.into()), ..self }
+    }
+
+    pub fn gang(&self) -> Option<&Gang> {
+        self.terms.as_ref()?.gang.as_ref()
     }
 }
 
@@ -82,6 +94,12 @@ impl Change {
             "a change has {items} asks, releases and nodes, over the limit of {CHANGE_ITEMS}"
         );
         check_length("the checkpoint", self.checkpoint.as_ref().map_or(0, Bytes::len), CHECKPOINT_BYTES)?;
-        self.asks.iter().try_for_each(|ask| ask.key.shape.size.validate())
+        for Ask { key, place, relax_locality, .. } in &self.asks {
+            key.shape.size.validate()?;
+            key.terms.iter().try_for_each(|terms| terms.validate())?;
+            let is_anywhere = *place == Place::Any && *relax_locality;
+            require!(is_anywhere || key.gang().is_none(), "a gang names no nodes or racks; give it constraints");
+        }
+        Ok(())
     }
 }

@@ -61,6 +61,7 @@ impl ExitCode {
     pub const KILLED_BY_MASTER: Self = Self(-105);
     pub const KILLED_BY_SERVER: Self = Self(-106);
     pub const APPLICATION_ENDED: Self = Self(-107);
+    pub const OUT_OF_TIME: Self = Self(-108);
 
     /// Such an end uses up none of a master's attempts, and none of a task's retries.
     pub fn is_the_clusters_doing(self) -> bool {
@@ -105,4 +106,11 @@ pub struct Completion {
     pub key: Arc<AskKey>,
     pub node: NodeId,
     pub exit: Exit,
+}
+
+impl Grant {
+    /// When its time limit is up.
+    pub fn ends_by(&self) -> Option<UnixMs> {
+        Some(self.at.after(self.key.terms.as_ref()?.time_limit?))
+    }
 }

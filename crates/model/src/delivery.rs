@@ -1,5 +1,6 @@
 //! What a master is told.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -53,6 +54,9 @@ pub struct Delivery {
     pub running_nodes: u32,
     /// Its first ask fits no running node but those that it has blacklisted.
     pub blacklist_bars_all: bool,
+    /// The ids of its gangs that still wait. One that is not here has been granted, in these events or earlier, or has
+    /// passed its timeout. `None` if there are more events to read first.
+    pub waiting_gangs: Option<BTreeSet<u64>>,
 }
 
 /// Where a master begins, and what earlier masters left it.

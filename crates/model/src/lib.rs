@@ -17,6 +17,7 @@ mod principal;
 mod queue;
 mod report;
 mod resources;
+mod terms;
 mod upload;
 mod url;
 
@@ -33,14 +34,15 @@ pub use names::{NodeName, Partition, QueuePath, Rack, User};
 pub use node::{Drain, HostLists, NodeEdit, NodeManager, NodeSpec, NodeState, Overrides};
 pub use principal::Principal;
 pub use queue::{
-    Acl, Action, Amount, Create, Delay, Factor, Names, Order, Otherwise, QueueId, QueueSpec, QueueTree, Quota, Rule,
-    Scheduling, Settings, Share, Who,
+    Acl, Action, Amount, Create, Delay, Factor, Names, Order, Otherwise, Placement, QueueId, QueueSpec, QueueTree,
+    Quota, Rule, Scheduling, Settings, Share, Who,
 };
 pub use report::{
     ApplicationFilter, ApplicationReport, Consumed, ContainerReport, Endings, LogSource, NodeReport, QueueReport,
     Usage, Why,
 };
 pub use resources::{Mebibytes, Resources};
+pub use terms::{AttributeTest, Constraint, Gang, Scope, TagCount, Terms, Together};
 pub use upload::{OwnedUpload, Upload};
 pub use url::{Scheme, Url};
 

@@ -19,6 +19,14 @@ pub const UPLOAD_BYTES: u64 = 2 << 30;
 /// For one application.
 pub const UPLOADS: usize = 100;
 pub const TAGS: usize = 32;
+/// Of one ask.
+pub const CONSTRAINTS: usize = 16;
+/// Of one node.
+pub const ATTRIBUTES: usize = 64;
+/// A gang is granted in one log entry, and each of its tasks may be told of all the others.
+pub const GANG_CONTAINERS: u32 = 2000;
+/// That one attempt has waiting. Every plan looks at their timeouts.
+pub const GANGS: usize = 100;
 pub const NAMED_RESOURCES: usize = 16;
 /// Of any one resource on a node or in an ask, so that no total can overflow.
 pub const RESOURCE_AMOUNT: u64 = 1 << 40;

@@ -1,10 +1,11 @@
 //! A node as it describes itself, and what operators decide about it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::limits::{NAME_BYTES, NODES, TEXT_BYTES, check_length};
+use crate::limits::{ATTRIBUTES, NAME_BYTES, NODES, TEXT_BYTES, check_length};
 use crate::names::check_name;
+use crate::terms::check_word;
 use crate::{Invalid, NodeName, Partition, Rack, Resources, UnixMs, require};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,8 @@ pub struct NodeSpec {
     pub executor: String,
     /// Why it should be given nothing.
     pub problem: Option<String>,
+    /// For the constraints of asks.
+    pub attributes: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +36,19 @@ pub struct NodeManager {
 impl NodeSpec {
     /// One of our own, in the default rack, with no label.
     pub fn new(name: NodeName, address: String, capacity: Resources) -> Self {
-        let (rack, partition, stock, executor, problem) = Default::default();
-        Self { name, address, rack, partition, capacity, stock, version: crate::VERSION.into(), executor, problem }
+        let (rack, partition, stock, executor, problem, attributes) = Default::default();
+        Self {
+            name,
+            address,
+            rack,
+            partition,
+            capacity,
+            stock,
+            version: crate::VERSION.into(),
+            executor,
+            problem,
+            attributes,
+        }
     }
 
     /// The parts of its address. Hadoop's clients know a node by these.
@@ -48,6 +62,11 @@ impl NodeSpec {
         check_length("the node's version", self.version.len(), NAME_BYTES)?;
         check_length("the node's executor", self.executor.len(), NAME_BYTES)?;
         check_length("the node's problem", self.problem.as_ref().map_or(0, String::len), TEXT_BYTES)?;
+        require!(self.attributes.len() <= ATTRIBUTES, "a node has at most {ATTRIBUTES} attributes");
+        self.attributes
+            .iter()
+            .flat_map(|(name, value)| [name, value])
+            .try_for_each(|it| check_word("an attribute", it))?;
         self.capacity.validate()
     }
 }

@@ -134,6 +134,8 @@ pub struct Why {
     /// Of the nodes that lack only room, the one that lacks least.
     pub nearest: Option<NodeName>,
     pub nearest_free: Resources,
+    /// When the time limits of other containers will have made room.
+    pub expected_at: Option<UnixMs>,
 }
 
 impl ApplicationReport {

@@ -130,6 +130,7 @@ async fn describe(config: &NodeConfig, machine: &Machine) -> io::Result<NodeSpec
         rack: config.rack.clone().unwrap_or_default(),
         partition: config.label.clone(),
         executor: machine.executor(),
+        attributes: config.attributes.clone(),
         ..NodeSpec::new(name, config.advertise.to_string(), machine.capacity.clone())
     };
     if let (None, Some(script)) = (&config.rack, &config.topology_script) {

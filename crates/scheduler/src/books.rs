@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hawser_model::{Factor, Grant, Order, Partition, QueueId, QueueTree, Resources, Share, User};
+use hawser_model::{Factor, Grant, Order, Partition, Placement, QueueId, QueueTree, Resources, Share, User};
 use hawser_state::Cluster;
 use hawser_state::index::{PartitionLoad, QueueLoad};
 use rustc_hash::FxHashMap;
@@ -53,6 +53,10 @@ impl<'a> Books<'a> {
 
     pub fn share(&self, id: QueueId) -> &Share {
         &self.shares[id.index()]
+    }
+
+    pub fn packs(&self, leaf: QueueId) -> bool {
+        self.queues.inherited(leaf, |it| it.placement) == Some(Placement::Pack)
     }
 
     fn parent_order(&self, id: QueueId) -> Order {

@@ -2,14 +2,17 @@
 //!
 //! Claims are the leader's own. A new leader makes them again, and until then an ask loses only its head start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hawser_model::{AskKey, AttemptId, NodeId, NodeState, Partition, Resources, Shape, UnixMs};
+use hawser_model::{
+    AskKey, AttemptId, Constraint, Gang, NodeId, NodeState, Partition, Resources, Shape, Terms, UnixMs,
+};
 use hawser_state::{Application, Cluster, Group};
 
 use crate::Conditions;
+use crate::constraints::Planned;
 
 /// How many nodes of a partition may be reserved at once, at most.
 const RESERVED_NODES: usize = 32;
@@ -52,7 +55,30 @@ impl<'a> Wish<'a> {
         self.ask.map(|(key, _)| key.clone())
     }
 
-    /// Whether it could go there if the node were empty.
+    pub fn terms(self) -> Option<&'a Terms> {
+        self.ask?.0.terms.as_deref()
+    }
+
+    pub fn gang(self) -> Option<&'a Gang> {
+        self.terms()?.gang.as_ref()
+    }
+
+    pub fn constraints(self) -> &'a [Constraint] {
+        self.terms().map_or(&[], |terms| &terms.constraints)
+    }
+
+    pub fn time_limit(self) -> Option<Duration> {
+        self.terms()?.time_limit
+    }
+
+    /// Whether a search that fails for it may not for another of its size.
+    pub fn is_choosy(self) -> bool {
+        !self.application.attempt.blacklist.is_empty()
+            || !self.constraints().is_empty()
+            || self.ask.is_some_and(|(_, group)| !group.total.relax_locality)
+    }
+
+    /// Whether it could go there if the node were empty, leaving its constraints aside.
     pub fn could_use(self, cluster: &Cluster, conditions: Conditions<'_>, id: NodeId) -> bool {
         let Some(node) = cluster.node(id).filter(|it| it.state == NodeState::Running && !it.shrunk) else {
             return false;
@@ -80,11 +106,22 @@ pub(crate) struct Claim {
     pub node: NodeId,
     /// Containers are being preempted for it. Otherwise it is a reservation, and only waits.
     pub is_forced: bool,
+    /// When the time limits of what is in its way will have made room.
+    pub due: Option<UnixMs>,
 }
 
 impl Claim {
     pub fn new(wish: Wish<'_>, node: NodeId, is_forced: bool) -> Self {
-        Self { attempt: wish.application.attempt.id, key: wish.key(), node, is_forced }
+        Self { attempt: wish.application.attempt.id, key: wish.key(), node, is_forced, due: None }
+    }
+
+    pub fn gang(&self) -> Option<(AttemptId, Gang)> {
+        Some((self.attempt, *self.key.as_ref()?.gang()?))
+    }
+
+    /// Whether they can be met only together.
+    pub fn goes_with(&self, other: &Self) -> bool {
+        self.gang().is_some() && self.gang() == other.gang()
     }
 
     /// `None` if it is no longer wanted.
@@ -106,8 +143,12 @@ impl Claim {
 pub(crate) struct Claims {
     /// In the order in which they are met.
     pub all: Vec<Claim>,
+    /// How many of those are gangs', during a plan.
+    pub of_gangs: usize,
     /// For each attempt that has reserved and not yet got its room: when it first did, and its last node.
     waits: BTreeMap<AttemptId, (UnixMs, NodeId)>,
+    /// When no room could last be found for an attempt's gang, however much were to end.
+    pub searched_in_vain: BTreeMap<AttemptId, UnixMs>,
 }
 
 /// What holds the room that a reservation waits for may itself be waiting for the room that is kept. So a reservation
@@ -121,29 +162,40 @@ fn holds(since: UnixMs, now: UnixMs) -> bool {
 impl Claims {
     /// Drops those that could never be met, or that have lapsed.
     pub fn review(&mut self, cluster: &Cluster, conditions: Conditions<'_>) {
-        let mut counts = BTreeMap::new();
-        self.all.retain(|claim| {
+        let (mut counts, now) = (BTreeMap::new(), conditions.now);
+        let mut is_good = |claim: &Claim| {
             let Some(wish) = claim.wish(cluster) else { return false };
             let count = counts.entry((claim.attempt, wish.ask.map(|(key, _)| key))).or_insert(0);
+            // One that is sure to be met need not lapse.
+            let is_on_its_way = claim.due.is_some_and(|due| now.since(due) < FIRST_SPAN);
             let is_good = match claim.is_forced {
                 true => wish.could_use(cluster, conditions, claim.node),
                 false => {
                     wish.could_wait_for(cluster, conditions, claim.node)
-                        && self.waits.get(&claim.attempt).is_some_and(|wait| holds(wait.0, conditions.now))
+                        && (is_on_its_way || self.waits.get(&claim.attempt).is_some_and(|wait| holds(wait.0, now)))
                 }
             };
+            let is_good = is_good && (claim.gang().is_some() || Planned::default().allows(cluster, wish, claim.node));
             *count += u32::from(is_good);
             is_good && *count <= wish.count()
-        });
+        };
+        let is_whole = |claims: &[Claim]| {
+            let fewest = |(attempt, gang)| Some(cluster.attempt(attempt).ok()?.attempt.asks.fewest(&gang));
+            claims[0].gang().is_none_or(|gang| fewest(gang) == Some(claims.len()))
+        };
+        let all = std::mem::take(&mut self.all);
+        let good = all.chunk_by(Claim::goes_with).filter(|it| is_whole(it) && it.iter().all(&mut is_good));
+        self.all = good.flatten().cloned().collect();
     }
 
     pub fn forget_those_who_left(&mut self, cluster: &Cluster, partition: &Option<Partition>) {
         let still_waits = |it: &Application| Wish::all_of(it).any(|wish| wish.shape.partition == *partition);
         self.waits.retain(|&attempt, _| cluster.attempt(attempt).is_ok_and(still_waits));
+        self.searched_in_vain.clear();
     }
 
     pub fn has_room(&self, nodes: u32) -> bool {
-        self.all.len() < RESERVED_NODES.min(nodes.div_ceil(2) as usize)
+        self.all.len() - self.of_gangs < RESERVED_NODES.min(nodes.div_ceil(2) as usize)
     }
 
     /// An attempt has one reservation at a time.
@@ -157,14 +209,14 @@ impl Claims {
         self.waits.get(&attempt).map(|wait| wait.1)
     }
 
-    pub fn reserve(&mut self, claim: Claim, now: UnixMs) {
-        self.waits.entry(claim.attempt).or_insert((now, claim.node)).1 = claim.node;
-        self.all.push(claim);
+    pub fn begin_wait(&mut self, attempt: AttemptId, node: NodeId, now: UnixMs) {
+        self.waits.entry(attempt).or_insert((now, node)).1 = node;
     }
 
     /// Replaces those of the last round of preemption. They come before any reservation.
     pub fn force(&mut self, forced: Vec<Claim>) {
-        self.all.retain(|claim| !claim.is_forced);
+        let gangs = BTreeSet::from_iter(forced.iter().filter_map(Claim::gang));
+        self.all.retain(|claim| !claim.is_forced && claim.gang().is_none_or(|gang| !gangs.contains(&gang)));
         self.all.splice(..0, forced);
     }
 

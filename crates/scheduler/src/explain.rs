@@ -1,15 +1,19 @@
 //! Says why an application waits, by the same limits and the same room that a plan goes by.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hawser_model::{Locality, NodeId, NodeState, Resources, Why};
+use hawser_model::{Locality, NodeId, NodeState, QueueId, Resources, UnixMs, Why};
 use hawser_state::{Application, Cluster, Phase, Stage};
 
 use crate::admission::Gate;
 use crate::books::Books;
 use crate::claims::Wish;
+use crate::constraints::Planned;
+use crate::fitting::{Fitter, Members, Prospect, size_of};
 use crate::leeway::Leeway;
+use crate::nodes::Nodes;
 use crate::placement::delay_left;
+use crate::wait::GangProspect;
 use crate::{Conditions, Scheduler, Wait};
 
 impl Scheduler {
@@ -35,11 +39,40 @@ impl Scheduler {
             queue_maximum: cluster.shares(&partition)[leaf.index()].maximum.clone(),
             ..Why::default()
         };
+        if matches!(wait, Wait::Claimed { is_forced: false, .. } | Wait::Gang { .. } | Wait::NoNodeFits { .. }) {
+            why.expected_at = wish.and_then(|wish| self.expected_start(cluster, wish, conditions));
+        }
         if let Wait::NoNodeFits { rejected, nearest, .. } = wait {
             why.rejected = rejected.into_iter().map(|((key, _), count)| (key.to_owned(), count)).collect();
             (why.nearest, why.nearest_free) = nearest.map(|(node, free)| (Some(node), free)).unwrap_or_default();
         }
         Some(why)
+    }
+
+    /// It is known for one that has room reserved, and for one that has no other before it.
+    fn expected_start(&self, cluster: &Cluster, wish: Wish<'_>, conditions: Conditions<'_>) -> Option<UnixMs> {
+        let partition = &wish.shape.partition;
+        if let Some((_, own)) = self.claims(cluster, partition).find(|it| it.1.attempt == wish.application.attempt.id) {
+            return own.due;
+        }
+        let is_alone = cluster.index().demand.partition(partition).queue(QueueId::ROOT).waiting == 1;
+        (is_alone && !cluster.index().time_limits.is_empty()).then(|| outlook(cluster, wish, conditions).err()??.at)?
+    }
+
+    fn wait_of_gang(&self, cluster: &Cluster, wish: Wish<'_>, conditions: Conditions<'_>) -> Wait {
+        let (claims, attempt) =
+            (Vec::from_iter(self.claims(cluster, &wish.shape.partition)), wish.application.attempt.id);
+        let reserved = BTreeSet::from_iter(claims.iter().filter(|it| it.1.attempt == attempt).map(|it| it.1.node));
+        let prospect = match outlook(cluster, wish, conditions) {
+            _ if !reserved.is_empty() => GangProspect::Reserved(reserved.len()),
+            Ok(()) if claims.is_empty() => return Wait::Turn,
+            Ok(()) | Err(Some(_)) => GangProspect::Later,
+            Err(None) => match self.survey(cluster, wish, conditions) {
+                none_at_all @ Wait::NoNodeFits { nearest: None, .. } => return none_at_all,
+                _ => GangProspect::Never,
+            },
+        };
+        Wait::Gang { needed: Members::of(wish).fewest, prospect }
     }
 
     fn wait_of(&self, cluster: &Cluster, application: &Application, conditions: Conditions<'_>) -> Option<Wait> {
@@ -68,12 +101,14 @@ impl Scheduler {
             let claim = own_claim()?;
             Some(Wait::Claimed { node: cluster.node(claim.node)?.spec.name.clone(), is_forced: claim.is_forced })
         };
-        let bar = || Books::new(cluster, partition).bar(leaf, user, &wish.shape.size, wish.ask.is_none());
+        let bar =
+            || Books::new(cluster, partition).bar(leaf, user, &size_of(Members::of(wish).needed()), wish.ask.is_none());
         match () {
             () if cluster.facts().nodes.is_empty() => Some(Wait::NoNodes),
             () if wish.ask.is_some() && attempt.outbox.room_for_grants() == 0 => Some(Wait::UnreadEvents),
             () if own_claim().is_some_and(|it| it.is_forced) => claimed(),
             () => (cluster.index().supplies.contains_key(partition).then(bar).flatten())
+                .or_else(|| wish.gang().map(|_| self.wait_of_gang(cluster, wish, conditions)))
                 .or_else(claimed)
                 .or_else(|| Some(self.survey(cluster, wish, conditions))),
         }
@@ -84,7 +119,8 @@ impl Scheduler {
         let leeway =
             if ask.is_none() { Leeway::of(cluster, application, shape, &BTreeMap::new()) } else { Leeway::Anywhere };
         if matches!(leeway, Leeway::Nowhere) {
-            return Wait::NoRoomForTasks;
+            let count = application.submission.needs_at_once;
+            return if count > 1 { Wait::NoRoomForGang(count) } else { Wait::NoRoomForTasks };
         }
         let mut kept: BTreeMap<NodeId, Resources> = BTreeMap::new();
         for (other, claim) in self.claims(cluster, &shape.partition) {
@@ -92,12 +128,13 @@ impl Scheduler {
             *room = room.plus(&other.shape.size);
         }
         let count = cluster.index().supplies.get(&shape.partition).map_or(0, |supply| supply.nodes);
-        let (size, mut rejected, mut nearest) = (&shape.size, BTreeMap::new(), None);
+        let (size, mut rejected, mut nearest, mut constraint) = (&shape.size, BTreeMap::new(), None, None);
         for (id, node) in (0..).map(NodeId).zip(&cluster.facts().nodes) {
             let (spec, free) = (&node.spec, &cluster.index().loads[id.index()].free);
             let level = ask.map_or(Some(Locality::Any), |(_, group)| group.level_for(spec));
             let is_delayed =
                 |level| ask.is_some_and(|it| !delay_left(scheduling, count, it.1, level, conditions.now).is_zero());
+            let objection = Planned::default().objection(cluster, wish, id);
             let (miss, lacks_only_room) = match () {
                 () if spec.partition != shape.partition => (("label", "with another label"), false),
                 () if !application.can_run_on(spec) => (("stock", "only for Hadoop's applications"), false),
@@ -108,6 +145,10 @@ impl Scheduler {
                 () if conditions.silent.contains(&id) => (("silent", "silent"), false),
                 () if application.attempt.blacklist.contains(&spec.name) => (("blacklisted", "blacklisted"), false),
                 () if !leeway.allows(id) => (("spared", "kept free for its tasks"), false),
+                () if objection.is_some() => {
+                    constraint = constraint.or(objection);
+                    (("constraint", "ruled out by a constraint"), false)
+                }
                 () if level.is_none() => (("locality", "not asked for"), false),
                 () if !size.fits_in(&scheduling.usable(&spec.capacity)) => (("too_small", "too small"), false),
                 () if free.memory_mb < size.memory_mb => (("memory", "short of memory"), true),
@@ -127,6 +168,14 @@ impl Scheduler {
             let spec = &cluster.node(id)?.spec;
             Some((spec.name.clone(), spec.capacity.less(&cluster.index().loads[id.index()].used)))
         });
-        Wait::NoNodeFits { size: size.clone(), rejected, nearest }
+        Wait::NoNodeFits { size: size.clone(), rejected, nearest, constraint: constraint.cloned() }
     }
+}
+
+/// Whether the wish, with its gang, fits now if nothing is reserved; and if not, whether it will.
+fn outlook<'a>(cluster: &'a Cluster, wish: Wish<'a>, conditions: Conditions<'a>) -> Result<(), Option<Prospect>> {
+    let (members, mut nodes) = (Members::of(wish), Nodes::new(cluster.index(), &wish.shape.partition));
+    nodes.hide(conditions.silent);
+    let mut fitter = Fitter { cluster, conditions, nodes: &mut nodes, planned: &mut Planned::default(), packs: false };
+    fitter.put_all(members.needed()).map(drop).ok_or_else(|| fitter.prospect(members.needed(), false))
 }

@@ -13,6 +13,7 @@ use hawser_state::{Application, Cluster};
 pub(crate) enum Leeway {
     Anywhere,
     AnywhereBut(NodeId),
+    Only(NodeId),
     Nowhere,
 }
 
@@ -21,6 +22,7 @@ impl Leeway {
         match self {
             Self::Anywhere => true,
             Self::AnywhereBut(spared) => node != spared,
+            Self::Only(chosen) => node == chosen,
             Self::Nowhere => false,
         }
     }
@@ -36,16 +38,43 @@ impl Leeway {
         let index = cluster.index();
         let nodes =
             index.pools.find(&need.partition, None, false).map_or(&[][..], |pool| index.pools.get(pool).nodes());
-        let mut holders = nodes.iter().filter_map(|&id| {
+        let rooms = nodes.iter().filter_map(|&id| {
             let capacity = &cluster.node(id).filter(|node| node.state == NodeState::Running)?.spec.capacity;
             let room = cluster.queues().scheduling.usable(capacity).less(&index.loads[id.index()].used_by_masters);
             let room = planned.get(&id).map_or(room.clone(), |masters| room.less(masters));
-            need.size.fits_in(&room).then_some((id, room))
+            Some((id, room))
         });
+        if let count @ 2.. = application.submission.needs_at_once {
+            return Self::for_several(cluster, rooms, (need, count.into()), master);
+        }
+        let mut holders = rooms.filter(|(_, room)| need.size.fits_in(room));
         match (holders.next(), holders.next()) {
             (None, _) => Self::Nowhere,
             (Some((only, room)), None) if !need.size.plus(&master.size).fits_in(&room) => Self::AnywhereBut(only),
             _ => Self::Anywhere,
         }
+    }
+
+    fn for_several(
+        cluster: &Cluster,
+        rooms: impl Iterator<Item = (NodeId, Resources)>,
+        (need, count): (&Shape, u64),
+        master: &Shape,
+    ) -> Self {
+        let holds = |room: &Resources| {
+            let wanted = need.size.amounts().filter(|(_, amount)| *amount > 0);
+            wanted.map(|(resource, amount)| room.get(resource) / amount).min().unwrap_or(0).min(count)
+        };
+        let (mut all, mut most_lost, mut cheapest) = (0, 0, None);
+        for (id, room) in rooms {
+            let lost = holds(&room) - holds(&room.less(&master.size));
+            (all, most_lost) = (all + holds(&room), lost.max(most_lost));
+            if all - most_lost >= count {
+                return Self::Anywhere;
+            }
+            let is_full = !master.size.fits_in(&cluster.index().loads[id.index()].free);
+            cheapest = cheapest.into_iter().chain(master.size.fits_in(&room).then_some((lost, is_full, id))).min();
+        }
+        cheapest.filter(|(lost, ..)| all - lost >= count).map_or(Self::Nowhere, |(.., id)| Self::Only(id))
     }
 }

@@ -3,9 +3,13 @@
 //! Never touches I/O or a clock, and never changes the state: equal inputs must give equal plans.
 
 mod admission;
+mod backfill;
 mod books;
 mod claims;
+mod constraints;
 mod explain;
+mod fitting;
+mod gangs;
 mod leeway;
 mod nodes;
 mod order;
@@ -21,7 +25,7 @@ mod wait;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hawser_model::{ContainerId, NodeId, Partition, QueueReport, Resources, UnixMs};
+use hawser_model::{ApplicationId, ContainerId, NodeId, Partition, QueueReport, Resources, UnixMs};
 use hawser_state::command::{Grow, Place, Preempt, PruneQueues, Warn};
 use hawser_state::{Application, Cluster, Command};
 
@@ -88,6 +92,8 @@ impl Scheduler {
         self.partitions.retain(|partition, _| is_wanted(partition) && index.supplies.contains_key(partition));
         plan.others.extend(admissions(cluster).into_iter().map(Command::from));
         self.preempt(cluster, conditions, &mut plan);
+        backfill::hold_to_limits(cluster, conditions, &mut plan);
+        gangs::give_up(cluster, conditions, &mut plan);
 
         let grants = (GRANTS_PER_PLAN / self.partitions.len().max(1)).max(100);
         for (partition, supply) in index.supplies.iter().filter(|(it, _)| is_wanted(it) || !index.growing.is_empty()) {
@@ -104,6 +110,7 @@ impl Scheduler {
             // These come early, as each can use only the one node.
             index.growing.iter().for_each(|&container| planner.grow(container));
             turns::serve(&mut planner, stalls);
+            planner.backfill(stalls);
         }
         self.tidy(cluster, conditions.now, &mut plan);
         plan
@@ -158,6 +165,12 @@ impl Scheduler {
             }
         }
         reports
+    }
+
+    /// The applications whose gangs have room reserved until a known time, with that time.
+    pub fn reserved_gangs(&self) -> impl Iterator<Item = (ApplicationId, UnixMs)> {
+        let claims = self.partitions.values().flat_map(|memory| memory.claims.all.chunk_by(claims::Claim::goes_with));
+        claims.filter_map(|claims| Some((claims[0].gang()?.0.application, claims[0].due?)))
     }
 
     fn claims<'a>(

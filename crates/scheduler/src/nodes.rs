@@ -8,6 +8,7 @@ use hawser_state::index::{Index, Pool, PoolId, Room};
 use rustc_hash::FxHashMap;
 
 /// The order of its maps cannot reach a plan.
+#[derive(Clone)]
 pub(crate) struct Nodes<'a> {
     index: &'a Index,
     partition: &'a Option<Partition>,
@@ -71,28 +72,65 @@ impl<'a> Nodes<'a> {
     }
 
     /// A node with room that `accepts` takes. The most free memory is tried first, which spreads the load.
-    pub fn find(&self, mut pools: Reach, size: &Resources, accepts: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+    pub fn find(&self, pools: Reach, size: &Resources, accepts: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        self.search(pools, size, |one, other| one.memory_mb > other.memory_mb, accepts)
+    }
+
+    /// To pack, the least of named resources, and then of memory, is tried first. A branch knows only the most that any of
+    /// its nodes has free, so that finds a tight fit, and not always the tightest.
+    pub fn find_by(
+        &self,
+        packs: bool,
+        pools: Reach,
+        size: &Resources,
+        accepts: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        match packs {
+            true => self.search(
+                pools,
+                size,
+                |one, other| (one.named, one.memory_mb) < (other.named, other.memory_mb),
+                accepts,
+            ),
+            false => self.find(pools, size, accepts),
+        }
+    }
+
+    fn search(
+        &self,
+        mut pools: Reach,
+        size: &Resources,
+        is_better: impl Fn(Room, Room) -> bool + Copy,
+        accepts: impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
         if let [Some(first), Some(second)] = pools
-            && self.room(second, Pool::ROOT).memory_mb > self.room(first, Pool::ROOT).memory_mb
+            && is_better(self.room(second, Pool::ROOT), self.room(first, Pool::ROOT))
         {
             pools.reverse();
         }
         let (need, suits) = (Room::of(size), |node| size.fits_in(self.free(node)) && accepts(node));
         let mut promising = pools.into_iter().flatten().filter(|&pool| self.room(pool, Pool::ROOT).may_hold(need));
-        promising.find_map(|pool| self.descend(pool, Pool::ROOT, need, &suits))
+        promising.find_map(|pool| self.descend(pool, Pool::ROOT, need, is_better, &suits))
     }
 
-    fn descend(&self, pool: PoolId, position: usize, need: Room, suits: &impl Fn(NodeId) -> bool) -> Option<NodeId> {
+    fn descend(
+        &self,
+        pool: PoolId,
+        position: usize,
+        need: Room,
+        is_better: impl Fn(Room, Room) -> bool + Copy,
+        suits: &impl Fn(NodeId) -> bool,
+    ) -> Option<NodeId> {
         let tree = self.index.pools.get(pool);
         if tree.is_leaf(position) {
             return tree.node_at(position).filter(|&node| suits(node));
         }
         let mut branches = [position * 2, position * 2 + 1].map(|child| (child, self.room(pool, child)));
-        if branches[1].1.memory_mb > branches[0].1.memory_mb {
+        if is_better(branches[1].1, branches[0].1) {
             branches.reverse();
         }
         let mut promising = branches.into_iter().filter(|(_, room)| room.may_hold(need));
-        promising.find_map(|(child, _)| self.descend(pool, child, need, suits))
+        promising.find_map(|(child, _)| self.descend(pool, child, need, is_better, suits))
     }
 
     fn room(&self, pool: PoolId, position: usize) -> Room {

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::time::Duration;
 
+use hawser_model::limits::GANG_CONTAINERS;
 use hawser_model::{Locality, NodeId, NodeName, QueueId, Rack, Resources, Scheduling, UnixMs};
 use hawser_state::command::Spot;
 use hawser_state::{Application, Group, Row};
 
 use crate::claims::Wish;
+use crate::fitting::size_of;
 use crate::leeway::Leeway;
 use crate::planner::Planner;
 
@@ -35,6 +37,7 @@ pub(crate) struct Asker<'a> {
     /// Sorted.
     blacklist: Vec<NodeId>,
     room_in_outbox: usize,
+    packs: bool,
     /// In this partition.
     pub pending: u64,
     pub used: Resources,
@@ -70,6 +73,7 @@ impl<'a> Asker<'a> {
             search: Search::from_wish(Wish::first_of(application), planner),
             blacklist,
             room_in_outbox: if application.waiting_master().is_some() { 1 } else { attempt.outbox.room_for_grants() },
+            packs: planner.books.packs(leaf),
             pending: asked.sum::<u64>().max(1),
             used,
         }
@@ -83,8 +87,27 @@ impl<'a> Asker<'a> {
             let is_allowed = search.left > 0
                 && planner.books.capped_by(leaf, size).is_none()
                 && (wish.ask.is_some() || planner.books.master_bar(leaf, &application.user, size).is_none());
-            if is_allowed {
-                if let Some(spot) = search.next(planner, &self.blacklist) {
+            if let Some(gang) = wish.gang() {
+                // Its turn comes with its first ask.
+                let is_first = application
+                    .attempt
+                    .asks
+                    .members(gang)
+                    .next()
+                    .is_some_and(|(key, _)| Some(key) == wish.ask.map(|it| it.0));
+                let has_room = self.room_in_outbox >= GANG_CONTAINERS as usize;
+                if let Some(granted) = (is_first && has_room).then(|| planner.grant_gang(application, gang)).flatten() {
+                    let wanted: u64 =
+                        application.attempt.asks.members(gang).map(|it| u64::from(it.1.total.count)).sum();
+                    (self.pending, self.used) =
+                        (self.pending.saturating_sub(wanted), self.used.plus(&size_of(&granted)));
+                    self.room_in_outbox -= granted.len();
+                    return true;
+                } else if is_first {
+                    planner.reserve_for_gang(application, gang);
+                }
+            } else if is_allowed && (!planner.is_backfilling() || wish.time_limit().is_some()) {
+                if let Some(spot) = search.next(planner, &self.blacklist, self.packs) {
                     planner.grant(wish, leaf, spot, &mut search.place);
                     (search.left, self.room_in_outbox) = (search.left - 1, self.room_in_outbox - 1);
                     (self.pending, self.used) = (self.pending.saturating_sub(1), self.used.plus(size));
@@ -113,6 +136,8 @@ impl<'a> Search<'a> {
             next = next?.next();
         }
         let (wish, group) = (next?, next?.ask.map(|(_, group)| group));
+        // What the first turn has used of the rows is not known in the second.
+        let group = group.filter(|_| !planner.is_backfilling());
         Some(Self {
             wish,
             left: planner.left(wish),
@@ -125,14 +150,19 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn next(&mut self, planner: &mut Planner<'a, '_>, blacklist: &[NodeId]) -> Option<Spot> {
+    fn next(&mut self, planner: &mut Planner<'a, '_>, blacklist: &[NodeId], packs: bool) -> Option<Spot> {
         let (Wish { application, shape, ask }, cluster) = (self.wish, planner.cluster);
         let (size, is_hadoop) = (&shape.size, application.submission.is_hadoop);
         if !planner.may_place(size, is_hadoop) {
             return None;
         }
-        let Some((_, group)) = ask else { return self.for_master(planner) };
-        let is_welcome = |node: NodeId| blacklist.binary_search(&node).is_err();
+        let Some((_, group)) = ask else { return self.for_master(planner, packs) };
+        let (wish, search) = (self.wish, self.wish.terms().map(|terms| (application.id, size, terms)));
+        let is_welcome = |planner: &Planner<'_, '_>, node: NodeId| {
+            blacklist.binary_search(&node).is_err()
+                && (search.is_none()
+                    || (planner.planned.allows(cluster, wish, node) && planner.is_in_time(node, wish.time_limit())))
+        };
         while let Some(rows) = &mut self.nodes
             && let Some(&(name, &count)) = rows.peek()
         {
@@ -140,7 +170,7 @@ impl<'a> Search<'a> {
                 && size.fits_in(planner.nodes.free(id))
                 && node.spec.partition == shape.partition
                 && application.can_run_on(&node.spec)
-                && is_welcome(id)
+                && is_welcome(planner, id)
             {
                 self.placed_for_row += 1;
                 *self.placed_in.entry(&node.spec.rack).or_default() += 1;
@@ -158,7 +188,7 @@ impl<'a> Search<'a> {
                 let reach = planner.nodes.reach(Some(rack), is_hadoop);
                 if self.is_delayed {
                     return None;
-                } else if let Some(node) = planner.nodes.find(reach, size, is_welcome) {
+                } else if let Some(node) = planner.nodes.find_by(packs, reach, size, |it| is_welcome(planner, it)) {
                     *placed += 1;
                     return Some(Spot { node, locality: Locality::Rack });
                 }
@@ -166,23 +196,29 @@ impl<'a> Search<'a> {
             rows.next();
         }
         self.is_delayed = group.total.relax_locality && is_delayed(planner, group, Locality::Any);
-        if self.is_delayed || !group.total.relax_locality {
+        if self.is_delayed || !group.total.relax_locality || search.is_some_and(|it| planner.hopeless.contains(&it)) {
             return None;
         }
-        let node = planner.nodes.find(planner.nodes.reach(None, is_hadoop), size, is_welcome);
-        planner.exhausted.extend((node.is_none() && blacklist.is_empty()).then_some((size, is_hadoop)));
+        let reach = planner.nodes.reach(planner.planned.rack_of(cluster, wish), is_hadoop);
+        let node = planner.nodes.find_by(packs, reach, size, |it| is_welcome(planner, it));
+        if node.is_none() {
+            let is_plain = blacklist.is_empty() && wish.constraints().is_empty() && !planner.is_backfilling();
+            planner.exhausted.extend(is_plain.then_some((size, is_hadoop)));
+            planner.hopeless.extend(search);
+        }
         Some(Spot { node: node?, locality: Locality::Any })
     }
 
     /// A master goes back to the node on which the last one failed only if no other has room.
-    fn for_master(&self, planner: &mut Planner<'a, '_>) -> Option<Spot> {
+    fn for_master(&self, planner: &mut Planner<'a, '_>, packs: bool) -> Option<Spot> {
         let Wish { application, shape, .. } = self.wish;
         let (is_hadoop, leeway) = (application.submission.is_hadoop, planner.leeway(self.wish));
         if matches!(leeway, Leeway::Nowhere) {
             return None;
         }
         let reach = planner.nodes.reach(None, is_hadoop);
-        let find_but = |avoided| planner.nodes.find(reach, &shape.size, |it| leeway.allows(it) && Some(it) != avoided);
+        let find_but =
+            |avoided| planner.nodes.find_by(packs, reach, &shape.size, |it| leeway.allows(it) && Some(it) != avoided);
         let node = find_but(application.attempt.avoid).or_else(|| find_but(None));
         planner
             .exhausted

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hawser_model::{ApplicationId, AskKey, ContainerId, Locality, NodeId, Partition, QueueId, Resources};
+use hawser_model::{ApplicationId, AskKey, ContainerId, Gang, Locality, NodeId, Partition, QueueId, Resources, Terms};
 use hawser_state::command::{Grow, Place, Spot};
 use hawser_state::{Cluster, Container};
 
+use crate::backfill::Kept;
 use crate::books::Books;
 use crate::claims::{Claim, Claims, Wish};
+use crate::constraints::Planned;
+use crate::fitting::Members;
 use crate::leeway::Leeway;
 use crate::nodes::Nodes;
 use crate::{Conditions, Plan};
@@ -23,15 +26,22 @@ pub(crate) struct Planner<'a, 'p> {
     /// Sizes that a whole search found no room for. Room only shrinks during a plan. Each says whether the search took
     /// in stock NodeManagers.
     pub exhausted: BTreeSet<(&'a Resources, bool)>,
+    /// The same for one application's asks that have constraints.
+    pub hopeless: BTreeSet<(ApplicationId, &'a Resources, &'a Terms)>,
+    pub planned: Planned,
+    pub served_gangs: BTreeSet<(ApplicationId, &'a Gang)>,
+    pub kept: BTreeMap<NodeId, Kept>,
+    /// Whether what is kept is on offer, to those who will give it back in time.
+    pub lends: bool,
     /// Sizes for which there is no node to reserve.
     unreservable: BTreeSet<(&'a Resources, bool)>,
     /// The masters that this plan has put on each node.
     masters: BTreeMap<NodeId, Resources>,
-    /// How many containers of each ask have gone to claims.
+    /// How many containers of each ask have gone to claims; or if it has a time limit, and so a second turn, at all.
     claimed: BTreeMap<(ApplicationId, Option<&'a AskKey>), u32>,
-    claims: &'p mut Claims,
+    pub claims: &'p mut Claims,
     pub grants_left: usize,
-    plan: &'p mut Plan,
+    pub plan: &'p mut Plan,
 }
 
 impl<'a, 'p> Planner<'a, 'p> {
@@ -46,6 +56,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         let mut nodes = Nodes::new(cluster.index(), partition);
         nodes.hide(conditions.silent);
         let (exhausted, unreservable, masters, claimed) = Default::default();
+        let (hopeless, planned, served_gangs, kept, lends) = Default::default();
         Self {
             cluster,
             partition,
@@ -54,6 +65,11 @@ impl<'a, 'p> Planner<'a, 'p> {
             nodes,
             node_count: cluster.index().supplies.get(partition).map_or(0, |supply| supply.nodes),
             exhausted,
+            hopeless,
+            planned,
+            served_gangs,
+            kept,
+            lends,
             unreservable,
             masters,
             claimed,
@@ -111,7 +127,17 @@ impl<'a, 'p> Planner<'a, 'p> {
         if wish.ask.is_none() {
             let masters = self.masters.entry(spot.node).or_default();
             *masters = masters.plus(size);
+        } else if wish.terms().is_some() {
+            self.planned.shift(self.cluster, wish, spot.node, 1);
+            if wish.time_limit().is_some() {
+                let claimed = self.claimed_of(wish);
+                *claimed = claimed.saturating_add(1);
+            }
         }
+    }
+
+    fn claimed_of(&mut self, wish: Wish<'a>) -> &mut u32 {
+        self.claimed.entry((wish.application.id, wish.ask.map(|(key, _)| &**key))).or_default()
     }
 
     pub fn grow(&mut self, container: ContainerId) {
@@ -133,38 +159,56 @@ impl<'a, 'p> Planner<'a, 'p> {
 
     /// Grants those whose room has come free, and keeps the room of the others from everyone.
     pub fn meet_claims(&mut self) {
-        for claim in std::mem::take(&mut self.claims.all) {
-            let Some(wish) = claim.wish(self.cluster) else { continue };
-            let (application, size, leaf) =
-                (wish.application, &wish.shape.size, self.cluster.queue_of(wish.application));
-            let is_allowed = self.books.bar(leaf, &application.user, size, wish.ask.is_none()).is_none()
-                && self.leeway(wish).allows(claim.node);
-            if is_allowed && self.left(wish) > 0 && size.fits_in(self.nodes.free(claim.node)) {
-                // The rows for nodes and racks are not counted here, so an ask that insists on them gets no more now.
-                let strict = wish.ask.map(|(_, group)| group).filter(|group| !group.total.relax_locality);
-                let level = strict.and_then(|group| group.level_for(&self.cluster.node(claim.node)?.spec));
-                self.grant(wish, leaf, Spot { node: claim.node, locality: level.unwrap_or(Locality::Any) }, &mut None);
-                let claimed = self.claimed.entry((application.id, wish.ask.map(|(key, _)| &**key))).or_default();
-                *claimed = if strict.is_some() { u32::MAX } else { *claimed + 1 };
-                self.claims.met(claim.attempt);
-            } else if is_allowed || claim.is_forced {
-                self.nodes.take(claim.node, size);
-                self.claims.all.push(claim);
+        self.claims.of_gangs = 0;
+        for claims in std::mem::take(&mut self.claims.all).chunk_by(Claim::goes_with) {
+            let Some(wish) = claims[0].wish(self.cluster) else { continue };
+            let (application, is_forced) = (wish.application, claims[0].is_forced);
+            let still_waits = match wish.gang() {
+                Some(gang) => {
+                    self.grant_gang(application, gang).is_none()
+                        && (is_forced || self.may_have(application, &Members::of(wish)))
+                }
+                None => self.meet(wish, &claims[0]),
+            };
+            if still_waits {
+                self.keep_room(claims.into());
             }
         }
     }
 
+    /// Says whether it still waits.
+    fn meet(&mut self, wish: Wish<'a>, claim: &Claim) -> bool {
+        let (application, size, leaf) = (wish.application, &wish.shape.size, self.cluster.queue_of(wish.application));
+        let is_allowed = self.books.bar(leaf, &application.user, size, wish.ask.is_none()).is_none()
+            && self.leeway(wish).allows(claim.node)
+            && self.planned.allows(self.cluster, wish, claim.node);
+        if !is_allowed || self.left(wish) == 0 || !size.fits_in(self.nodes.free(claim.node)) {
+            return is_allowed || claim.is_forced;
+        }
+        // The rows for nodes and racks are not counted here, so an ask that insists on them gets no more now.
+        let strict = wish.ask.map(|(_, group)| group).filter(|group| !group.total.relax_locality);
+        let level = strict.and_then(|group| group.level_for(&self.cluster.node(claim.node)?.spec));
+        let before = *self.claimed_of(wish);
+        self.grant(wish, leaf, Spot { node: claim.node, locality: level.unwrap_or(Locality::Any) }, &mut None);
+        *self.claimed_of(wish) = if strict.is_some() { u32::MAX } else { before + 1 };
+        self.claims.met(claim.attempt);
+        false
+    }
+
     fn may_reserve(&self, size: &Resources, is_hadoop: bool) -> bool {
         self.books.queues.scheduling.reserves
-            && self.claims.has_room(self.node_count)
-            && !self.unreservable.contains(&(size, is_hadoop))
+            && !self.lends
+            && ((self.claims.has_room(self.node_count) && !self.unreservable.contains(&(size, is_hadoop)))
+                || (self.claims.of_gangs == 0 && !self.cluster.index().with_gangs.is_empty()))
     }
 
     /// For a wish whose turn has come, and that fits nowhere: keeps what is free on the node that has most.
     pub fn reserve(&mut self, wish: Wish<'a>) {
         let (attempt, size, is_hadoop) =
             (&wish.application.attempt, &wish.shape.size, wish.application.submission.is_hadoop);
-        if !self.may_reserve(size, is_hadoop) || !self.claims.may_reserve(attempt.id, self.conditions.now) {
+        let has_room = self.claims.has_room(self.node_count) && !self.unreservable.contains(&(size, is_hadoop));
+        if !has_room || !self.may_reserve(size, is_hadoop) || !self.claims.may_reserve(attempt.id, self.conditions.now)
+        {
             return;
         }
         let (leeway, reach, any_room) = (self.leeway(wish), self.nodes.reach(None, is_hadoop), Resources::new(1, 0));
@@ -173,17 +217,16 @@ impl<'a, 'p> Planner<'a, 'p> {
                 Some(node) != avoided
                     && leeway.allows(node)
                     && wish.could_wait_for(self.cluster, self.conditions, node)
-                    && self.claims.all.iter().all(|claim| claim.node != node)
+                    && self.planned.allows(self.cluster, wish, node)
+                    && !self.kept.contains_key(&node)
             })
         };
         let last = self.claims.last_node(attempt.id);
-        let is_choosy = !attempt.blacklist.is_empty()
-            || !matches!(leeway, Leeway::Anywhere)
-            || wish.ask.is_some_and(|(_, group)| !group.total.relax_locality);
+        let is_choosy = wish.is_choosy() || !matches!(leeway, Leeway::Anywhere);
         match last.and_then(|_| find_but(last)).or_else(|| find_but(None)) {
             Some(node) => {
-                self.nodes.take(node, size);
-                self.claims.reserve(Claim::new(wish, node, false), self.conditions.now);
+                self.claims.begin_wait(attempt.id, node, self.conditions.now);
+                self.keep_room(vec![Claim::new(wish, node, false)]);
             }
             None => self.unreservable.extend((!is_choosy).then_some((size, is_hadoop))),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use hawser_model::{ContainerId, NodeName, QueuePath, Resources, User};
+use hawser_model::{Constraint, ContainerId, NodeName, QueuePath, Resources, User};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
@@ -30,6 +30,8 @@ pub(crate) enum Wait {
         limit: Resources,
     },
     NoRoomForTasks,
+    /// For this many at once.
+    NoRoomForGang(u32),
     MasterStarting,
     /// It has a grant there that cannot be started.
     SilentNode(NodeName),
@@ -41,14 +43,31 @@ pub(crate) enum Wait {
         node: NodeName,
         is_forced: bool,
     },
+    /// Nodes have room for some of its containers, and not for all that it needs.
+    Gang {
+        needed: usize,
+        prospect: GangProspect,
+    },
     /// Nodes, counted by the first check that each failed, and the one that lacks least room.
     NoNodeFits {
         size: Resources,
         rejected: BTreeMap<Miss, u64>,
         nearest: Option<(NodeName, Resources)>,
+        /// One that rules some out.
+        constraint: Option<Constraint>,
     },
     /// A node has room, so the next plan gives it to this application or to one ahead of it.
     Turn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GangProspect {
+    /// On this many nodes.
+    Reserved(usize),
+    /// Once enough has ended.
+    Later,
+    /// Not even if every task were to end.
+    Never,
 }
 
 /// Why a node cannot take a container: a key for scripts, and words.
@@ -69,7 +88,9 @@ impl Wait {
             Self::UserLimit { .. } => {
                 ("user_limit", "wait for the user's containers to end, or raise the user limits.")
             }
-            Self::NoRoomForTasks => ("no_room_for_tasks", "wait for an application to end, or add a node."),
+            Self::NoRoomForTasks | Self::NoRoomForGang(_) => {
+                ("no_room_for_tasks", "wait for an application to end, or add a node.")
+            }
             Self::MasterStarting => ("master_starting", "if this lasts, see `hawser logs --master`."),
             Self::SilentNode(_) => ("silent_node", "see `hawser node list`."),
             Self::UnreadEvents => ("unread_events", "see `hawser logs --master`."),
@@ -77,6 +98,13 @@ impl Wait {
             Self::NoNodes => ("no_nodes", "start a node."),
             Self::Claimed { is_forced: true, .. } => ("preempting", "wait for their masters' warning to run out."),
             Self::Claimed { .. } => ("reserved", "wait for containers on that node to end."),
+            Self::Gang { prospect: GangProspect::Never, .. } => {
+                ("gang", "no task's end will help. Ask for fewer, loosen its constraints, or add nodes.")
+            }
+            Self::Gang { .. } => ("gang", "wait for containers to end, or give the gang a lower minimum."),
+            Self::NoNodeFits { constraint: Some(_), nearest: None, .. } => {
+                ("constraint", "wait for tagged containers to start or end, or loosen its constraints.")
+            }
             Self::NoNodeFits { nearest: Some((_, free)), size, .. }
                 if (1..size.memory_mb).contains(&free.memory_mb) =>
             {
@@ -121,11 +149,24 @@ impl fmt::Display for Wait {
                 write!(f, "containers are being preempted to make room on {node}")
             }
             Self::Claimed { node, .. } => write!(f, "no node fits it yet, and it has reserved {node}"),
-            Self::NoNodeFits { size, rejected, .. } => {
+            Self::NoRoomForGang(count) => {
+                write!(f, "the running nodes could not hold {count} of its tasks at once beside the masters")
+            }
+            Self::Gang { needed, prospect } => {
+                write!(f, "its gang needs {needed} containers at once, ")?;
+                match prospect {
+                    GangProspect::Reserved(1) => f.write_str("and has reserved a node"),
+                    GangProspect::Reserved(nodes) => write!(f, "and has reserved {nodes} nodes"),
+                    GangProspect::Later => f.write_str("and there is not yet room for all"),
+                    GangProspect::Never => f.write_str("and the nodes could not hold them even if every task ended"),
+                }
+            }
+            Self::NoNodeFits { size, rejected, constraint, .. } => {
                 let mut counts = Vec::from_iter(rejected.iter().map(|((_, words), count)| (words, count)));
                 counts.sort();
                 let counts = Vec::from_iter(counts.into_iter().map(|(words, count)| format!("{count} {words}")));
-                write!(f, "no node fits {size}: {}", counts.join(", "))
+                write!(f, "no node fits {size}: {}", counts.join(", "))?;
+                constraint.iter().try_for_each(|it| write!(f, "; it wants {it}"))
             }
             Self::Turn => f.write_str("its turn in the queue"),
         }

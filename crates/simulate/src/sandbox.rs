@@ -139,6 +139,11 @@ impl Sandbox {
         self.changed.clear();
     }
 
+    /// The gangs that have room reserved, and are expected to start by a known time.
+    pub fn reserved_gangs(&self) -> BTreeMap<ApplicationId, UnixMs> {
+        self.scheduler.reserved_gangs().collect()
+    }
+
     pub fn why(&self, id: ApplicationId) -> Option<hawser_model::Why> {
         let conditions = Conditions { now: self.now, silent: &BTreeSet::new() };
         self.scheduler.explain(&self.cluster, self.cluster.live(id).ok()?, conditions)

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use hawser_model::{Ask, AskKey, Locality, NodeName, NodeSpec, Place, Rack, Shape, UnixMs};
-use imbl::OrdMap;
+use hawser_model::limits::{GANG_CONTAINERS, GANGS};
+use hawser_model::{Ask, AskKey, Gang, Invalid, Locality, NodeName, NodeSpec, Place, Rack, Shape, UnixMs, require};
+use imbl::{OrdMap, OrdSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
@@ -70,6 +71,7 @@ pub struct Asks {
     groups: OrdMap<Arc<AskKey>, Group>,
     /// How many containers of each shape are wanted.
     shapes: BTreeMap<Shape, u64>,
+    gangs: BTreeMap<Gang, OrdSet<Arc<AskKey>>>,
     rows: usize,
     pending: u64,
 }
@@ -96,6 +98,52 @@ impl Asks {
     /// With how many containers of each are wanted.
     pub fn shapes(&self) -> impl Iterator<Item = (&Shape, u64)> {
         self.shapes.iter().map(|(shape, &count)| (shape, count))
+    }
+
+    pub fn gangs(&self) -> impl Iterator<Item = &Gang> {
+        self.gangs.keys()
+    }
+
+    /// The groups of a gang, in order.
+    pub fn members(&self, gang: &Gang) -> impl Iterator<Item = (&Arc<AskKey>, &Group)> + use<'_> {
+        self.gangs.get(gang).into_iter().flatten().filter_map(|key| self.group(key))
+    }
+
+    fn size_of(&self, gang: &Gang) -> usize {
+        self.members(gang).map(|(_, group)| group.total.count as usize).sum()
+    }
+
+    /// How many of its containers a gang must be granted at least.
+    pub fn fewest(&self, gang: &Gang) -> usize {
+        gang.minimum.map_or(usize::MAX, |it| it as usize).min(self.size_of(gang))
+    }
+
+    pub fn gives_up_at(&self, gang: &Gang) -> Option<UnixMs> {
+        let timeout = gang.timeout?;
+        Some(self.members(gang).map(|(_, group)| group.since).min()?.after(timeout))
+    }
+
+    pub(crate) fn drop_gang(&mut self, gang: &Gang) {
+        self.gangs.get(gang).cloned().iter().flatten().for_each(|key| _ = self.take(key));
+    }
+
+    pub(crate) fn check_gangs(&self) -> Result<(), Invalid> {
+        require!(self.gangs.len() <= GANGS, "an attempt has at most {GANGS} gangs waiting");
+        for (gang, next) in self.gangs().zip(self.gangs().skip(1).map(Some).chain([None])) {
+            let (id, mut partitions) = (gang.id, self.members(gang).map(|(key, _)| &key.shape.partition));
+            require!(
+                next.is_none_or(|next| next.id != id),
+                "the asks of gang {id} differ in its minimum or its timeout"
+            );
+            require!(self.size_of(gang) <= GANG_CONTAINERS as usize, "a gang has at most {GANG_CONTAINERS} containers");
+            require!(
+                gang.minimum.is_none_or(|it| it as usize <= self.size_of(gang)),
+                "gang {id} is below its own minimum"
+            );
+            let first = partitions.next();
+            require!(partitions.all(|it| Some(it) == first), "the asks of gang {id} have different labels");
+        }
+        Ok(())
     }
 
     pub fn rows(&self) -> usize {
@@ -159,6 +207,11 @@ impl Asks {
         let group = self.groups.remove(key)?;
         self.rows -= group.rows();
         self.want_fewer(&key.shape, group.total.count);
+        if let Some(gang) = key.gang()
+            && self.gangs.get_mut(gang).is_some_and(|keys| keys.remove(key).is_some() && keys.is_empty())
+        {
+            self.gangs.remove(gang);
+        }
         Some(group)
     }
 
@@ -167,6 +220,9 @@ impl Asks {
             self.rows += group.rows();
             self.pending += u64::from(group.total.count);
             *self.shapes.entry(key.shape.clone()).or_default() += u64::from(group.total.count);
+            if let Some(gang) = key.gang() {
+                self.gangs.entry(*gang).or_default().insert(key.clone());
+            }
             self.groups.insert(key, group);
         }
     }

@@ -116,7 +116,8 @@ impl Cluster {
             let is_stopping = matches!(held.phase, Phase::Stopping { .. });
             findings.expect(may_run || is_stopping, container, "whatever has no more use is stopping");
             let is_preempted = matches!(held.phase, Phase::Stopping { reason: StopReason::Preempted, .. });
-            findings.expect(!is_preempted || held.warned_at.is_some(), container, "a warning comes before preemption");
+            let was_told = held.warned_at.is_some() || held.grant.ends_by().is_some();
+            findings.expect(!is_preempted || was_told, container, "a warning comes before preemption");
             let may_grow =
                 held.wanted_size.as_ref().is_none_or(|size| !is_stopping && held.grant.key.shape.size.fits_in(size));
             findings.expect(may_grow, container, "only a container in use waits to grow, and to no less than it has");

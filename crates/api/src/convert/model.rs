@@ -1,5 +1,7 @@
 //! The model's types.
 
+use std::collections::BTreeSet;
+
 use hawser_model::*;
 
 use super::{Convert, by, message, mirror, missing, oneof, variants};
@@ -18,6 +20,7 @@ names!(User, NodeName, Rack, Partition, QueuePath);
 
 variants! { pb:
     Locality { Node, Rack, Any }
+    Scope { Node, Rack }
     Unpack { Never, Archive, Pattern }
     Visibility { Public, Private, Application }
     Signal { Quit, Terminate, Kill }
@@ -32,7 +35,12 @@ mirror! { pb:
     ApplicationId { cluster_timestamp, number }
     AttemptId { application, number }
     Shape { size, partition }
-    AskKey { priority, request_id, shape }
+    AskKey { priority, request_id, shape, terms }
+    Terms { gang, tags, constraints, time_limit }
+    Gang { id, minimum, timeout }
+    Together { scope, tag }
+    TagCount { scope, tag, of_anyone, least, most }
+    AttributeTest { name, values, is_negated }
     Ask { key, place, count, relax_locality }
     Change { sequence, asks, releases, blacklist_additions, blacklist_removals, checkpoint }
     Exit { code, diagnostics, peak }
@@ -45,7 +53,7 @@ mirror! { pb:
     SharedFile { url, size, modified, unpack, pattern, visibility }
     MasterSpec { shape, launch, max_attempts, keep_containers, failure_window }
     Submission { id, key, name, kind, queue, priority, tags, master, needs, lifetime, is_hadoop, default_partition,
-        uploads }
+        uploads, needs_at_once }
     Upload { digest, bytes }
     OwnedUpload { owner, upload }
     Usage { memory_mb_ms, vcore_ms }
@@ -61,14 +69,17 @@ mirror! { pb:
     ApplicationFilter { include_ended, user, queue, tag }
     ContainerReport { id, node, request_id, priority, granted_at, size, state, exit }
     LogSource { node, address, ticket }
-    NodeSpec { name, address, rack, partition, capacity, stock, version, executor, problem }
+    NodeSpec { name, address, rack, partition, capacity, stock, version, executor, problem, attributes }
     NodeReport { spec, state, silent, used, containers, drain, readers }
     Container { id, key, locality, node, address, token }
     Finished { id, key, node, exit }
     NodeChange { node, state }
-    Delivery { events, cursor, headroom, running_nodes, blacklist_bars_all }
+    Delivery { events, cursor, headroom, running_nodes, blacklist_bars_all, waiting_gangs }
     Registration { attempt, cursor, backlog_end, sequence, containers, checkpoint }
 }
+
+oneof!(Constraint, pb::Constraint, pb::constraint::Kind { Together, Count, Attribute });
+by!(BTreeSet<u64>, pb::WaitingGangs, |ids| pb::WaitingGangs { ids: ids.to_wire() }, |wire| Self::from_iter(wire.ids));
 
 mirror! { stored:
     Grant { id, key, locality, node, incarnation, serial, at, version }

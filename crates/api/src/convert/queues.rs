@@ -43,6 +43,7 @@ mirror! { pb:
         accepted_applications, running_applications, endings, users
     }
     Why {
-        reason, summary, advice, pending, shape, since, queue, queue_used, queue_maximum, rejected, nearest, nearest_free
+        reason, summary, advice, pending, shape, since, queue, queue_used, queue_maximum, rejected, nearest, nearest_free,
+        expected_at
     }
 }

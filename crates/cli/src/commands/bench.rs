@@ -98,6 +98,15 @@ struct Replay {
     /// A .csv of nodes with cpu_milli, memory_mib and gpu, in place of those
     #[arg(long, value_name = "FILE", conflicts_with_all = ["nodes", "node_memory", "node_vcores"])]
     node_list: Option<PathBuf>,
+    /// Submit the jobs in order and end none, until one does not fit
+    #[arg(long)]
+    until_full: bool,
+    /// Make a gang of each stage with at least this many tasks
+    #[arg(long, value_name = "N")]
+    gangs_from: Option<usize>,
+    /// Give each task a time limit: this percentage of the longest in its stage
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(100..=10_000))]
+    time_limits: Option<u32>,
     /// Where to write the plot
     #[arg(long, default_value = "replay.svg", value_name = "FILE")]
     plot: PathBuf,
@@ -107,8 +116,14 @@ impl Replay {
     fn run(self) -> Result<Vec<Figure>> {
         let alike = || Ok(vec![Resources::new(self.node_memory.0, self.node_vcores); self.nodes as usize]);
         let nodes = self.node_list.as_deref().map_or_else(alike, hawser_bench::read_nodes)?;
-        let replayed =
-            hawser_bench::replay(&self.trace, nodes, super::queue_file::or_default(self.queues.as_deref(), &[])?)?;
+        let limit_factor = self.time_limits.map(|percent| f64::from(percent) / 100.0);
+        let manner = hawser_bench::Manner { until_full: self.until_full, gangs_from: self.gangs_from, limit_factor };
+        let replayed = hawser_bench::replay(
+            &self.trace,
+            nodes,
+            super::queue_file::or_default(self.queues.as_deref(), &[])?,
+            manner,
+        )?;
         std::fs::write(&self.plot, replayed.plot).with_context(|| format!("cannot write {}", self.plot.display()))?;
         output::note(format_args!("The plot is in {}.", self.plot.display()));
         Ok(replayed.figures)

@@ -31,6 +31,7 @@ fn as_json(why: &Why) -> serde_json::Value {
         "queue": why.queue.as_str(),
         "rejected": why.rejected,
         "nearest": why.nearest.as_ref().map(|node| json!({"node": node.as_str(), "free_mb": why.nearest_free.memory_mb})),
+        "expected_at": why.expected_at.map(output::timestamp),
         "next": why.advice,
     })
 }
@@ -48,6 +49,8 @@ fn as_text(why: &Why) -> std::io::Result<()> {
     let nearest = why.nearest.as_ref().map(|node| ("nearest", format!("{node}, with {} free", why.nearest_free)));
     let queue = format!("{} holds {} of at most {}", why.queue, why.queue_used, why.queue_maximum);
     let rows = [("queue", queue), ("cause", why.summary.clone())].into_iter().chain(nearest);
+    let rows = rows
+        .chain(why.expected_at.map(|at| ("expected", format!("by {}, going by time limits", output::timestamp(at)))));
     output::table(["", ""], rows.map(|(name, text)| [format!("  {name}"), text]), "")?;
     output::line(format_args!("Next: {}", why.advice))
 }

@@ -8,6 +8,7 @@ mod delegation;
 mod errors;
 mod failover;
 mod files;
+mod gangs;
 mod garbage;
 mod hadoop;
 mod health;

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_host::Task;
-use hawser_model::{AskKey, Container, ContainerId, Event, ExitCode, FinalStatus, Registration};
+use hawser_model::{Container, ContainerId, Event, ExitCode, FinalStatus, Registration};
 use tokio::sync::mpsc;
 
 use super::Job;
@@ -32,8 +32,7 @@ struct Run {
     suspects: Suspects,
 }
 
-/// Runs the job to its end, and finishes the application.
-pub async fn run_master(job: Job, master: Master, registration: Registration) -> Result<()> {
+pub(super) async fn run_master(job: Job, master: Master, registration: Registration) -> Result<()> {
     let (refused, mut refusals) = mpsc::unbounded_channel();
     let tasks = Tasks::decode(&registration.checkpoint)?;
     let mut run = Run {
@@ -108,12 +107,12 @@ pub async fn run_master(job: Job, master: Master, registration: Registration) ->
 impl Run {
     fn ask(&mut self, task: u32) {
         self.asked.insert(task);
-        self.master.ask(AskKey::new(task.into(), self.job.shape.clone()), 1);
+        self.master.ask(self.job.key(task.into(), None), 1);
     }
 
     fn start(&mut self, container: &Container) {
         let (id, task) = (container.id, container.key.request_id as u32);
-        let launch = self.job.launch_of(task);
+        let launch = self.job.launch_of(task, self.job.count);
         let (start, refused) = (self.master.launcher().start(container, &launch), self.refused.clone());
         let starting = self.master.host().spawn(async move {
             if let Err(error) = start.await {

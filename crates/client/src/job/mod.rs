@@ -1,18 +1,22 @@
 //! The job behind `hawser run`: some copies of one command, each run until it succeeds or has no retries left.
 
 mod files;
+mod gang;
 mod master;
 mod suspects;
 mod tasks;
 
 use hawser_api::{Convert, stored};
+use hawser_model::limits::GANG_CONTAINERS;
 use hawser_model::{
-    FileSource, Invalid, LaunchSpec, LocalFile, MasterSpec, Program, Resources, Shape, Submission, Upload, require,
+    AskKey, FileSource, Gang, Invalid, LaunchSpec, LocalFile, MasterSpec, Program, Registration, Resources, Shape,
+    Submission, Terms, Upload, require,
 };
 use prost::Message;
 
 pub use files::{Files, LargeFile};
-pub use master::run_master;
+
+use crate::Master;
 
 /// The `hawser` subcommand that runs the built-in master.
 pub const MASTER_COMMAND: &str = "job-master";
@@ -33,6 +37,16 @@ pub struct Job {
     pub retries: u32,
     pub shape: Shape,
     pub launch: LaunchSpec,
+    /// With a gang, all the tasks start at once, and `retries` is for all together.
+    pub terms: Terms,
+}
+
+/// Runs the job to its end, and finishes the application.
+pub async fn run_master(job: Job, master: Master, registration: Registration) -> crate::Result<()> {
+    match job.terms.gang {
+        Some(gang) => gang::run_master(job, gang, master, registration).await,
+        None => master::run_master(job, master, registration).await,
+    }
 }
 
 fn upload_of(file: &LocalFile) -> Option<Upload> {
@@ -44,12 +58,20 @@ impl Job {
     pub fn submission(&self) -> Result<Submission, Invalid> {
         require!((1..=MAX_TASKS).contains(&self.count), "a job has from 1 to {MAX_TASKS} tasks");
         require!(self.retries <= MAX_RETRIES, "a task has at most {MAX_RETRIES} retries");
-        self.launch_of(self.count).validate()?;
+        self.launch_of(self.count, self.count).validate()?;
+        self.terms.validate()?;
+        let at_once = self.terms.gang.map_or(0, |gang| gang.minimum.unwrap_or(self.count));
+        require!(
+            self.terms.gang.is_none() || self.count <= GANG_CONTAINERS,
+            "a gang has at most {GANG_CONTAINERS} tasks"
+        );
+        require!(at_once <= self.count, "the gang's minimum is more than its count");
         let job = stored::Job {
             count: self.count,
             retries: self.retries,
             shape: self.shape.to_wire(),
             launch: self.launch.to_wire(),
+            terms: self.terms.to_wire(),
         };
         let files = vec![LocalFile { name: JOB_FILE.into(), source: FileSource::Inline(job.encode_to_vec().into()) }];
         let master = MasterSpec {
@@ -63,15 +85,20 @@ impl Job {
             kind: "HAWSER".into(),
             master: Some(master),
             needs: Some(self.shape.clone()),
+            needs_at_once: at_once,
             uploads: self.launch.files.iter().filter_map(upload_of).collect(),
             ..Default::default()
         })
     }
 
-    fn launch_of(&self, task: u32) -> LaunchSpec {
+    fn key(&self, request_id: i64, gang: Option<Gang>) -> AskKey {
+        AskKey::new(request_id, self.shape.clone()).on(Terms { gang, ..self.terms.clone() })
+    }
+
+    fn launch_of(&self, task: u32, count: u32) -> LaunchSpec {
         let mut launch = self.launch.clone();
         launch.environment.insert("HAWSER_TASK_INDEX".into(), task.to_string());
-        launch.environment.insert("HAWSER_TASK_COUNT".into(), self.count.to_string());
+        launch.environment.insert("HAWSER_TASK_COUNT".into(), count.to_string());
         launch
     }
 
@@ -83,6 +110,7 @@ impl Job {
             retries: job.retries,
             shape: Convert::from_wire(job.shape)?,
             launch: Convert::from_wire(job.launch)?,
+            terms: job.terms.map(Convert::from_wire).transpose()?.unwrap_or_default(),
         })
     }
 }

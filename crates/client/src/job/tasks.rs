@@ -10,7 +10,7 @@ use prost::Message;
 /// So many tasks may be asked for or running at once: the checkpoint takes two bytes for each.
 pub(super) const MAX_OPEN: usize = 20_000;
 /// A task that is lost more often than this is likely to be what brings its nodes down.
-const MAX_LOSSES: u32 = 20;
+pub(super) const MAX_LOSSES: u32 = 20;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Tasks {

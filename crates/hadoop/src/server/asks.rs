@@ -98,7 +98,7 @@ fn asks(cluster: &Cluster, application: &Application, rows: &[pb::Ask]) -> Resul
             labels.get(&(priority, request_id)).copied().flatten()
         };
         let partition = label.map_or_else(|| Ok(application.submission.default_partition.clone()), partition)?;
-        let key = AskKey { priority, request_id, shape: Shape { size: size(&row.size)?, partition } };
+        let key = AskKey { priority, request_id, shape: Shape { size: size(&row.size)?, partition }, terms: None };
         let places = match row.place.as_str() {
             ANY => vec![Place::Any],
             rack if rack.starts_with('/') => rack.parse().into_iter().map(Place::Rack).collect(),

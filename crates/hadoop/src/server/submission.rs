@@ -45,6 +45,7 @@ pub(super) fn submission(context: pb::Submission) -> Result<Submission, Exceptio
         priority: context.priority.value,
         master,
         needs: None,
+        needs_at_once: 0,
         uploads: Default::default(),
         lifetime: lifetime.map(Duration::from_secs),
         is_hadoop: true,

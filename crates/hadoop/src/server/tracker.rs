@@ -53,6 +53,7 @@ fn spec(request: &pb::JoinRequest) -> std::result::Result<NodeSpec, Exception> {
         version: keep_end(&request.version, NAME_BYTES),
         executor: "NodeManager".into(),
         problem: None,
+        attributes: Default::default(),
     })
 }
 

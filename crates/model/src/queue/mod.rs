@@ -13,5 +13,5 @@ pub use rules::{Action, Create, Otherwise, Rule, Who};
 pub use scheduling::{Delay, Scheduling};
 pub use settings::{Names, Settings};
 pub use shares::Share;
-pub use spec::{Acl, Order, QueueSpec};
+pub use spec::{Acl, Order, Placement, QueueSpec};
 pub use tree::{QueueId, QueueTree};

@@ -8,7 +8,7 @@ use crate::limits::{TEXT_BYTES, check_length};
 use crate::names::check_name;
 use crate::{Invalid, Partition, QueuePath, Resources, User};
 
-use super::{Acl, Action, Create, Delay, Factor, Order, Otherwise, Quota, Who};
+use super::{Acl, Action, Create, Delay, Factor, Order, Otherwise, Placement, Quota, Who};
 
 pub trait Settings: Default {
     fn set(&mut self, key: &str, text: &str) -> Result<(), Invalid>;
@@ -76,7 +76,7 @@ macro_rules! as_displayed {
         }
     )+};
 }
-as_displayed!(Acl, Action, Create, Delay, Factor, Names, Order, Otherwise, Partition, QueuePath, User, Who);
+as_displayed!(Acl, Action, Create, Delay, Factor, Names, Order, Otherwise, Partition, Placement, QueuePath, User, Who);
 
 macro_rules! plain {
     ($($type:ty = $what:literal),+) => {$(

@@ -25,6 +25,16 @@ choices! {
     }
 }
 
+choices! {
+    /// Which of the nodes that have room a container is given.
+    Placement {
+        /// The one with most free memory.
+        Spread = "spread",
+        /// One with few GPUs and little memory free, which leaves others whole for large asks.
+        Pack = "pack",
+    }
+}
+
 impl Order {
     /// Whether a parent with this order divides its room by weights and minimums, and not by guarantees.
     pub fn is_by_weight(self) -> bool {
@@ -101,6 +111,7 @@ pub struct QueueSpec {
     pub minimum_timeout: Option<Duration>,
     pub fair_timeout: Option<Duration>,
     pub fair_threshold: Option<Factor>,
+    pub placement: Option<Placement>,
 }
 
 settings!(QueueSpec {
@@ -111,7 +122,8 @@ settings!(QueueSpec {
     "master-share" => master_share, "user-minimum" => user_minimum, "user-factor" => user_factor, "labels" => labels,
     "default-label" => default_label, "max-container" => max_container, "max-lifetime" => max_lifetime,
     "default-lifetime" => default_lifetime, "preemptable" => is_preemptable, "preempt-within" => preempts_within,
-    "minimum-timeout" => minimum_timeout, "fair-timeout" => fair_timeout, "fair-threshold" => fair_threshold;
+    "minimum-timeout" => minimum_timeout, "fair-timeout" => fair_timeout, "fair-threshold" => fair_threshold,
+    "placement" => placement;
     "label-guarantee" => label_guarantees, "label-maximum" => label_maximums, "user-weight" => user_weights
 });
 
@@ -150,6 +162,7 @@ impl Default for QueueSpec {
             minimum_timeout: None,
             fair_timeout: None,
             fair_threshold: None,
+            placement: None,
         }
     }
 }

@@ -4,6 +4,7 @@
 //! its queues' maximums. The masters of new ones are warned, those warned long enough ago are stopped, and any that is no
 //! longer needed is reprieved. The room is claimed for the ask, so whoever lost it cannot take it again.
 
+mod gangs;
 mod starvation;
 mod victims;
 
@@ -15,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::books::Books;
 use crate::claims::{Claim, Wish};
+use crate::constraints::Planned;
 use crate::nodes::Nodes;
 use crate::{Conditions, GRANTS_PER_PLAN};
 pub(crate) use starvation::Clocks;
@@ -30,6 +32,7 @@ struct Round<'a> {
     /// Both are as they will be once the victims have gone and the claims are met.
     books: Books<'a>,
     nodes: Nodes<'a>,
+    planned: Planned,
     used: FxHashMap<ApplicationId, Resources>,
     /// Whether shares are fair shares, each application's own, and not the guarantees of queues.
     is_fair: bool,
@@ -53,7 +56,7 @@ pub(crate) fn round(
     let starved = round.starved(clocks);
     for container in cluster.index().warned.iter().filter_map(|&id| cluster.container(id)) {
         if is_stopping(container) && container.grant.key.shape.partition == *partition {
-            round.evict(container);
+            round.evict_one(container);
             round.victims.remove(&container.grant.id);
             round.emptied.insert(container.grant.node);
         }
@@ -62,9 +65,16 @@ pub(crate) fn round(
     for (application, hunger) in starved {
         let leaf = cluster.queue_of(application);
         for wish in Wish::all_of(application).filter(|wish| wish.shape.partition == *partition) {
+            if wish.gang().is_some() {
+                claims.extend(round.make_room_for_gang(wish, leaf, hunger));
+                continue;
+            }
             for _ in 0..wish.count() {
                 let has_time = met < GRANTS_PER_PLAN && round.steps_left > 0;
-                let Some(claimant) = has_time.then(|| round.claimant(wish, leaf, hunger)).flatten() else { break };
+                let Some(claimant) = has_time.then(|| round.claimant(wish, &wish.shape.size, leaf, hunger)).flatten()
+                else {
+                    break;
+                };
                 let Some(node) = round.make_room(claimant) else { break };
                 round.settle_in(wish, leaf, node);
                 met += 1;
@@ -95,6 +105,7 @@ impl<'a> Round<'a> {
             conditions,
             books: Books::new(cluster, partition),
             nodes,
+            planned: Planned::default(),
             used: FxHashMap::default(),
             is_fair: cluster.queues().spec(QueueId::ROOT).order().is_by_weight(),
             tenants,
@@ -119,12 +130,13 @@ impl<'a> Round<'a> {
     fn settle_in(&mut self, wish: Wish<'a>, leaf: QueueId, node: hawser_model::NodeId) {
         let size = &wish.shape.size;
         self.nodes.take(node, size);
+        self.planned.shift(self.cluster, wish, node, 1);
         self.books.charge(leaf, &wish.application.user, size, wish.ask.is_none());
         let used = self.used_by(wish.application.id);
         *used = used.plus(size);
     }
 
-    fn evict(&mut self, container: &'a Container) {
+    fn evict_one(&mut self, container: &'a Container) {
         let (id, size) = (container.grant.id, &container.grant.key.shape.size);
         let Some(application) = self.cluster.application(id.application()) else { return };
         self.nodes.give(container.grant.node, size);
@@ -134,8 +146,8 @@ impl<'a> Round<'a> {
         self.victims.insert(id);
     }
 
-    /// Undoes [`Round::evict`].
-    fn spare(&mut self, container: &'a Container) {
+    /// Undoes [`Round::evict_one`].
+    fn spare_one(&mut self, container: &'a Container) {
         let (id, size) = (container.grant.id, &container.grant.key.shape.size);
         let Some(application) = self.cluster.application(id.application()) else { return };
         self.nodes.take(container.grant.node, size);

@@ -111,8 +111,14 @@ impl<'a> Round<'a> {
     }
 
     /// `None` if it is owed no more, or if a limit that preemption cannot lift would keep it from having more.
-    pub fn claimant(&mut self, wish: Wish<'a>, leaf: QueueId, hunger: Hunger) -> Option<Claimant<'a>> {
-        let (application, size) = (wish.application, &wish.shape.size);
+    pub fn claimant(
+        &mut self,
+        wish: Wish<'a>,
+        size: &Resources,
+        leaf: QueueId,
+        hunger: Hunger,
+    ) -> Option<Claimant<'a>> {
+        let application = wish.application;
         let preempts_within = self.books.queues.inherited(leaf, |it| it.preempts_within);
         let (across, within) = if self.is_fair {
             let for_fair_share = hunger.for_fair_share && self.is_short_of_fair_share(application, leaf);

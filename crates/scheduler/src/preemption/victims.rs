@@ -38,7 +38,11 @@ impl<'a> Round<'a> {
         } else {
             Leeway::Anywhere
         };
-        let suits = move |node| leeway.allows(node) && wish.could_use(cluster, conditions, node);
+        let suits = move |round: &Self, node| {
+            leeway.allows(node)
+                && wish.could_use(cluster, conditions, node)
+                && round.planned.allows(cluster, wish, node)
+        };
         let mut evicted = Vec::new();
         while let Some(full) = self.books.capped_by(claimant.leaf, size) {
             let victim = self.first_victim(claimant, Some(full), |_, it| Some(it));
@@ -50,7 +54,7 @@ impl<'a> Round<'a> {
         }
         let is_plain = evicted.is_empty() && !claimant.within && matches!(leeway, Leeway::Anywhere);
         let search = (size, is_hadoop, self.vantage(claimant.leaf));
-        let node = self.nodes.find(self.nodes.reach(None, is_hadoop), size, suits).or_else(|| {
+        let node = self.nodes.find(self.nodes.reach(None, is_hadoop), size, |it| suits(self, it)).or_else(|| {
             if is_plain && self.givers.hopeless.contains(&search) {
                 return None;
             }
@@ -58,12 +62,10 @@ impl<'a> Round<'a> {
             self.first_victim(claimant, None, |round, first| {
                 let node = first.grant.node;
                 let is_new = tried.insert((node, first.grant.id.is_master()));
-                (is_new && suits(node) && round.empty_node(claimant, first, &mut evicted)).then_some(node)
+                (is_new && suits(round, node) && round.empty_node(claimant, first, &mut evicted)).then_some(node)
             })
         });
-        let is_choosy =
-            !wish.application.attempt.blacklist.is_empty() || wish.ask.is_some_and(|it| !it.1.total.relax_locality);
-        self.givers.hopeless.extend((node.is_none() && is_plain && !is_choosy).then_some(search));
+        self.givers.hopeless.extend((node.is_none() && is_plain && !wish.is_choosy()).then_some(search));
         // What was taken first may have been made needless by what was taken later.
         for victim in evicted.into_iter().rev() {
             self.spare(victim);
@@ -71,7 +73,8 @@ impl<'a> Round<'a> {
                 && !(size.fits_in(self.nodes.free(node)) && self.books.capped_by(claimant.leaf, size).is_none())
             {
                 self.evict(victim);
-                self.emptied.extend([node, victim.grant.node]);
+                let freed = Vec::from_iter(self.with_its_gang(victim).map(|it| it.grant.node));
+                self.emptied.extend(freed.into_iter().chain([node]));
             }
         }
         node
@@ -113,17 +116,18 @@ impl<'a> Round<'a> {
         claimant: Claimant<'_>,
         owner: &Application,
         leaf: QueueId,
-        container: &Container,
+        container: &'a Container,
     ) -> bool {
         self.steps_left = self.steps_left.saturating_sub(1);
         let (id, node) = (container.grant.id, container.grant.node);
+        let size = self.size_with_its_gang(container);
         let is_going = |it: &Container| is_stopping(it) || self.victims.contains(&it.grant.id);
         // A silent node could not confirm the end, and one that has too much would have no room to give.
         !is_going(container)
             && !self.conditions.silent.contains(&node)
             && self.cluster.node(node).is_some_and(|it| !it.shrunk)
             && (!id.is_master() || owner.containers.values().all(|it| it.grant.id == id || is_going(it)))
-            && self.may_take(claimant, owner, leaf, &container.grant.key.shape.size)
+            && self.may_take(claimant, owner, leaf, &size)
     }
 
     /// Offers `take` each container that the claimant may have, in the order in which they should go, until it takes one.

@@ -23,8 +23,11 @@ fn registration(mail: Mail<'_>) -> Registration {
 
 fn delivery(mail: Mail<'_>) -> Delivery {
     let Mail { cluster, application, mut cursor } = mail;
+    let events = mail.events().inspect(|_| cursor.0 += 1).filter_map(|it| event(mail, it)).collect();
+    let gangs = application.attempt.asks.gangs().map(|gang| gang.id);
     Delivery {
-        events: mail.events().inspect(|_| cursor.0 += 1).filter_map(|it| event(mail, it)).collect(),
+        events,
+        waiting_gangs: (cursor == application.attempt.outbox.end()).then(|| gangs.collect()),
         cursor,
         headroom: mail.headroom(),
         running_nodes: cluster.index().running_nodes,
@@ -40,7 +43,7 @@ fn event(mail: Mail<'_>, event: hawser_state::Event) -> Option<Event> {
         Completed(it) => Event::Completed(Finished { id: it.id, key: it.key, node: name(it.node)?, exit: it.exit }),
         NodeChanged(node, state) => Event::NodeChanged(NodeChange { node: name(node)?, state }),
         Warned(id) => Event::Warned(id),
-        // Only Hadoop's masters have these.
+        // Only Hadoop's masters have these, but for `Amended`, which wakes a master whose gang has been given up.
         Resized { .. } | ResizeRefused(_) | Amended | TokenRenewed => return None,
     })
 }

@@ -1,6 +1,6 @@
 //! What masters do, and what becomes of a silent one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_model::limits::{ASK_ROWS, NODES};
 use hawser_model::{ApplicationState, Ask, AskKey, AttemptId, Cursor, FinalStatus, Locality, Place, require};
@@ -44,8 +44,11 @@ impl Cluster {
                 *narrower += u32::from(level > grant.locality || level == Locality::Node);
             }
         }
+        let gangs = BTreeSet::from_iter(granted.keys().filter_map(|key| key.gang()));
         for ask in asks {
-            if let Some(&(all, narrower)) = granted.get(&ask.key).and_then(|rows| rows.get(&ask.place)) {
+            if ask.key.gang().is_some_and(|gang| gangs.contains(gang)) {
+                ask.count = 0;
+            } else if let Some(&(all, narrower)) = granted.get(&ask.key).and_then(|rows| rows.get(&ask.place)) {
                 // A master whose row now forbids such a grant will release it, and must not be left one short.
                 ask.count = ask.count.saturating_sub(if ask.relax_locality { all } else { narrower });
             }
@@ -94,6 +97,7 @@ impl Step<'_> {
         let (mut asks, mut blacklist) = (attempt.asks.clone(), attempt.blacklist.clone());
         asks.set(change.asks, self.now);
         require!(asks.rows() <= ASK_ROWS, "an attempt holds at most {ASK_ROWS} rows of asks");
+        asks.check_gangs()?;
         blacklist.extend(change.blacklist_additions);
         change.blacklist_removals.iter().for_each(|name| drop(blacklist.remove(name)));
         require!(blacklist.len() <= NODES, "a blacklist holds at most {NODES} nodes");

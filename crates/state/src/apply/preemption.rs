@@ -15,7 +15,9 @@ impl Step<'_> {
 
     pub(super) fn preempt(&mut self, Preempt { containers }: Preempt) -> Result<(), Refusal> {
         for id in containers {
-            if self.cluster.index.warned.contains(&id) {
+            let is_out_of_time =
+                self.cluster.container(id).and_then(|it| it.grant.ends_by()).is_some_and(|at| at <= self.now);
+            if is_out_of_time || self.cluster.index.warned.contains(&id) {
                 self.stop(id, StopReason::Preempted);
             }
         }

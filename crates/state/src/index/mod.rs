@@ -5,18 +5,20 @@ mod census;
 mod demand;
 mod pools;
 mod supply;
+mod tags;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use hawser_model::{
     ApplicationId, ContainerId, Grant, GrantSerial, NodeId, NodeName, NodeState, Partition, QueueTree, Resources,
-    Shape, User,
+    Shape, UnixMs, User,
 };
 
 pub use census::{Census, Count, Rank};
 pub use demand::{Demand, Line, PartitionLoad, QueueLoad, UserLoad, Want};
 pub use pools::{Pool, PoolId, Pools, Room, Seat};
 pub use supply::{Stamp, Supply};
+pub use tags::{Spread, Tags};
 
 use crate::{Application, Facts, Node, Phase};
 
@@ -59,6 +61,11 @@ pub struct Index {
     pub unlaunched: BTreeMap<GrantSerial, ContainerId>,
     /// The containers that wait for a larger size.
     pub growing: BTreeSet<ContainerId>,
+    pub tags: Tags,
+    /// The containers that have one, by when it is up.
+    pub time_limits: BTreeSet<(UnixMs, ContainerId)>,
+    /// The applications that have a gang waiting.
+    pub with_gangs: BTreeSet<ApplicationId>,
     /// Of live and archived applications.
     pub keys: BTreeMap<(User, String), ApplicationId>,
     pub archived: BTreeSet<ApplicationId>,
@@ -94,11 +101,16 @@ impl Index {
 
     pub(crate) fn update_application(&mut self, queues: &QueueTree, application: &Application) {
         let Some(queue) = queues.id(&application.queue) else { return };
+        match application.attempt.asks.gangs().next() {
+            Some(_) => self.with_gangs.insert(application.id),
+            None => self.with_gangs.remove(&application.id),
+        };
         self.census.update(queues, queue, application);
         self.demand.update(queues, queue, application, self.labelled.get(&application.id));
     }
 
     pub(crate) fn remove_application(&mut self, queues: &QueueTree, id: ApplicationId) {
+        self.with_gangs.remove(&id);
         self.census.remove(queues, id);
         self.demand.remove(queues, id);
     }
@@ -145,6 +157,7 @@ impl Index {
         }
         self.running_nodes -= u32::from(before.state == NodeState::Running);
         if (&before.spec.rack, &before.spec.partition) != (&after.spec.rack, &after.spec.partition) {
+            self.tags.move_node(id, &before.spec.rack, &after.spec.rack);
             self.pools = Pools::default();
             for (position, (node, load)) in facts.nodes.iter().zip(&self.loads).enumerate() {
                 self.pools.seat(NodeId(position as u32), &node.spec);
@@ -192,6 +205,10 @@ impl Index {
         }
         self.used = self.used.plus(size);
         self.unlaunched.insert(grant.serial, grant.id);
+        if let Some(terms) = &grant.key.terms {
+            self.tags.shift(&terms.tags, grant.id.application(), (grant.node, &node.spec.rack), 1);
+            self.time_limits.extend(grant.ends_by().map(|at| (at, grant.id)));
+        }
         if let Some(label) = &grant.key.shape.partition {
             let held = self.labelled.entry(grant.id.application()).or_default().entry(label.clone()).or_default();
             *held = held.plus(size);
@@ -217,6 +234,10 @@ impl Index {
             }
         }
         self.unlaunched.remove(&grant.serial);
+        if let Some(terms) = &grant.key.terms {
+            self.tags.shift(&terms.tags, grant.id.application(), (grant.node, &node.spec.rack), -1);
+            grant.ends_by().map(|at| self.time_limits.remove(&(at, grant.id)));
+        }
         self.refresh_free(grant.node, node);
     }
 

@@ -132,6 +132,11 @@ impl Pools {
         self.ids.get(&(partition.clone(), rack.cloned(), stock)).copied()
     }
 
+    /// One that has both kinds of node comes twice.
+    pub fn racks<'a>(&'a self, partition: &'a Option<Partition>) -> impl Iterator<Item = &'a Rack> {
+        self.ids.keys().filter(move |it| it.0 == *partition).filter_map(|it| it.1.as_ref())
+    }
+
     #[inline]
     pub fn get(&self, id: PoolId) -> &Pool {
         &self.pools[id.0]

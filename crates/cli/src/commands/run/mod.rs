@@ -1,5 +1,7 @@
 //! `hawser run`.
 
+mod terms;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
@@ -56,7 +58,7 @@ pub struct Run {
     /// Submitting again with the same key gives the same application
     #[arg(long)]
     key: Option<String>,
-    /// For `app list --tag` and `app kill --tag`
+    /// For `app list --tag` and `app kill --tag`, and for other jobs' --near and --avoid
     #[arg(long = "tag", value_name = "TAG")]
     tags: Vec<String>,
     /// Put a file or folder, or one at an hdfs:, s3a:, http(s): or file: URL, in each task's working folder
@@ -80,6 +82,8 @@ pub struct Run {
     /// The program and its arguments, which no shell sees
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    terms: terms::Options,
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -141,6 +145,7 @@ impl Run {
             retries: self.retries,
             shape: Shape { size, partition: self.label.clone() },
             launch,
+            terms: self.terms.terms(&self.tags),
         };
         let program =
             || std::path::Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy().into_owned();

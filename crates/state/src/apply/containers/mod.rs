@@ -1,5 +1,7 @@
 //! A container's life: granted, started, told to stop, ended.
 
+mod gangs;
+
 use std::sync::Arc;
 
 use hawser_model::limits::keep_end;
@@ -14,8 +16,15 @@ const RECENTLY_ENDED: usize = 1000;
 const REMEMBERED_DIAGNOSTICS_BYTES: usize = 512;
 
 impl Step<'_> {
+    pub(super) fn place(&mut self, place: Place) -> Result<(), Refusal> {
+        match place.key.as_ref().and_then(|key| key.gang()) {
+            Some(&gang) => self.place_gang(place.attempt, gang, place.spots),
+            None => self.place_each(place),
+        }
+    }
+
     /// The plan was made from an older state, so each spot is checked again, and dropped if it is stale.
-    pub(super) fn place(&mut self, Place { attempt: id, key, spots }: Place) -> Result<(), Refusal> {
+    fn place_each(&mut self, Place { attempt: id, key, spots }: Place) -> Result<(), Refusal> {
         let application = self.cluster.attempt(id)?;
         if !application.is_admitted {
             return Ok(());
@@ -139,12 +148,17 @@ impl Step<'_> {
         self.want_size(id, None);
         let now = self.now;
         let application = self.edit(id.application());
-        let Container { grant, phase, .. } =
+        let Container { grant, phase, warned_at, .. } =
             application.containers.remove(&id).expect("a node holds only live containers");
         if let Some(used) = seen.peak {
             application.consumed.add(used, &grant.key.shape.size, now.0.saturating_sub(grant.at.0));
         }
         let exit = match phase {
+            Phase::Stopping { reason: StopReason::Preempted, .. }
+                if warned_at.is_none() && seen.code == ExitCode::KILLED_BY_SERVER =>
+            {
+                Exit { peak: seen.peak, ..Exit::new(ExitCode::OUT_OF_TIME, "stopped at its time limit") }
+            }
             Phase::Stopping { reason, .. } => Exit { peak: seen.peak, ..reason.exit(seen) },
             Phase::Granted | Phase::Running => seen,
         };

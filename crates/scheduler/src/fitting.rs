@@ -132,7 +132,10 @@ impl<'a> Fitter<'a, '_> {
             let oldest = unlimited(node).filter(|_| shuns_old).map(|it| it.grant.at).min();
             (oldest.map(Reverse), Reverse(self.nodes.free(node).memory_mb))
         });
-        let held = |node| unlimited(node).fold(Resources::default(), |sum, it| sum.plus(&it.grant.key.shape.size));
+        let held = |node: NodeId| {
+            let by_this_plan = index.loads[node.index()].free.less(self.nodes.free(node));
+            unlimited(node).fold(by_this_plan, |sum, it| sum.plus(&it.grant.key.shape.size))
+        };
         reliefs.extend(busy.into_iter().map(|node| (None, node, held(node))).filter(|it| it.2.memory_mb > 0));
 
         let after = |count: usize| {

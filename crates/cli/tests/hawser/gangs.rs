@@ -47,7 +47,10 @@ async fn when_one_task_of_a_gang_fails_all_run_again() {
 
 #[tokio::test]
 async fn a_gang_shrinks_to_what_fits_or_times_out_and_a_task_is_held_to_its_limit() {
-    let cluster = Cluster::with(1, 1, &["vcores=3", "attributes.disk=ssd"]).await;
+    let cluster = Cluster::create(1, 1, &["vcores=3"]).await;
+    let file = cluster.dev.layout.config("node-1");
+    std::fs::write(&file, format!("attributes = {{ disk = 'ssd' }}\n{}", lines(&file).join("\n"))).unwrap();
+    cluster.dev.up().await.unwrap();
     let run = async |options: &str, script| {
         cluster.hawser(&Vec::from_iter(["run"].into_iter().chain(options.split(' ')).chain(["sh", "-c", script]))).await
     };

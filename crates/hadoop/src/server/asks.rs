@@ -82,15 +82,20 @@ fn check_count(items: usize) -> Result<(), Exception> {
     }
 }
 
+pub(super) fn check_execution(kind: Option<pb::ask::Execution>) -> Result<(), Exception> {
+    match kind.is_some_and(|it| it.kind == OPPORTUNISTIC && it.is_enforced) {
+        true => Err(not_supported("insisting on opportunistic containers")),
+        false => Ok(()),
+    }
+}
+
 fn asks(cluster: &Cluster, application: &Application, rows: &[pb::Ask]) -> Result<Vec<Ask>, Exception> {
     // Only a total carries a label, and it holds for the total's other rows.
     let labels = rows.iter().filter(|row| row.place == ANY);
     let labels = BTreeMap::from_iter(labels.map(|row| ((row.priority.value, row.request_id), row.label.as_deref())));
     let mut asks = Vec::with_capacity(rows.len());
     for row in rows {
-        if row.execution.is_some_and(|it| it.kind == OPPORTUNISTIC && it.is_enforced) {
-            return Err(not_supported("insisting on opportunistic containers"));
-        }
+        check_execution(row.execution)?;
         let (priority, request_id) = (row.priority.value, row.request_id);
         let label = if row.place == ANY {
             row.label.as_deref()
@@ -122,15 +127,16 @@ pub(super) fn change(
 ) -> Result<Option<Change>, Exception> {
     let pb::AllocateRequest { asks: rows, releases, updates, blacklist, .. } = request;
     check_count(rows.len() + releases.len() + updates.len() + blacklist.additions.len() + blacklist.removals.len())?;
-    if !request.constrained_asks.is_empty() {
-        return Err(not_supported("a scheduling request with placement constraints"));
-    }
+    check_count(request.constrained_asks.len())?;
     if request.blacklist.additions.iter().any(|place| place == ANY) {
         return Err(Class::InvalidBlacklist.with("a blacklist cannot hold every node"));
     }
     let change = Change {
         sequence: 0,
-        asks: asks(cluster, application, &request.asks)?,
+        asks: asks(cluster, application, rows)?
+            .into_iter()
+            .chain(super::constraints::asks(application, &request.constrained_asks)?)
+            .collect(),
         releases: request.releases.iter().map(|&id| id.into()).collect(),
         blacklist_additions: blacklisted(cluster, &request.blacklist.additions),
         blacklist_removals: blacklisted(cluster, &request.blacklist.removals),

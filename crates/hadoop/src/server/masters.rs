@@ -7,14 +7,14 @@ use hawser_api::token;
 use hawser_hadoop_wire::pb::allocate_reply::{NotUpdated, Updated};
 use hawser_hadoop_wire::pb::register_reply::Measure;
 use hawser_hadoop_wire::{Class, pb, tokens};
-use hawser_model::{MasterEndpoint, NodeState, Principal};
+use hawser_model::{Change, MasterEndpoint, NodeState, Principal};
 use hawser_server::service::{Error, Exchange, Mail, Wait};
 use hawser_state::{Event, Phase, Refusal, ResizeFault, ResizeRefusal, StopReason};
 
 use super::cluster::{largest, node_report, resource_types};
 use super::failure::{Result, when_over};
 use super::signer::Signer;
-use super::{Edge, asks};
+use super::{Edge, asks, constraints};
 use crate::not_supported;
 
 fn update_kind(grows: bool) -> i32 {
@@ -52,14 +52,22 @@ fn preemption(Mail { cluster, application, .. }: Mail<'_>) -> Option<pb::allocat
 
 impl Edge<'_> {
     pub async fn register(self, request: pb::RegisterRequest) -> Result<pb::RegisterReply> {
-        if !request.constraints.is_empty() {
-            return Err(not_supported("a placement constraint").into());
-        }
+        let rules = constraints::to_keep(request.constraints)?;
         // A master without a port says -1, which comes back as that.
         let endpoint =
             MasterEndpoint { host: request.host, port: request.port as u32, tracking_url: request.tracking_url };
-        let reply = self.service.register(self.caller, endpoint, true, |mail| self.welcome(mail));
-        reply.await.map_err(when_over(Class::InvalidMasterRequest))
+        let welcome = |mail: Mail<'_>| {
+            (self.welcome(mail), mail.application.checkpoint == rules, mail.application.attempt.registered_at)
+        };
+        let registered = self.service.register(self.caller, endpoint, true, welcome).await;
+        let (reply, has_rules, cursor) = registered.map_err(when_over(Class::InvalidMasterRequest))?;
+        if !has_rules {
+            let change = Some(Change { sequence: cursor.0 + 1, checkpoint: Some(rules.into()), ..Change::default() });
+            let wait = Wait::ForEvent(Duration::ZERO);
+            let exchange = Exchange { cursor, change, resizes: Vec::new(), wait, progress_permille: 0 };
+            self.service.allocate(self.caller, exchange, |_| ()).await?;
+        }
+        Ok(reply)
     }
 
     fn welcome(self, mail: Mail<'_>) -> pb::RegisterReply {
@@ -120,7 +128,9 @@ impl Edge<'_> {
         }
         let resizes = Vec::from_iter(request.updates.iter().filter_map(asks::resize));
         // Waiting for the plan saves the master a whole heartbeat. Any other wait would only keep it from asking.
-        let wants_more = request.asks.iter().any(|ask| ask.count > 0) || resizes.iter().any(|resize| resize.grows);
+        let wants_more = request.asks.iter().any(|ask| ask.count > 0)
+            || !request.constrained_asks.is_empty()
+            || resizes.iter().any(|resize| resize.grows);
         let wait = if wants_more { Wait::ForPlan } else { Wait::ForEvent(Duration::ZERO) };
         let exchange =
             Exchange { cursor, change, resizes, wait, progress_permille: (request.progress * 1000.0) as u32 };

@@ -4,6 +4,7 @@ mod admin;
 mod applications;
 mod asks;
 mod cluster;
+mod constraints;
 mod failure;
 mod launcher;
 mod masters;

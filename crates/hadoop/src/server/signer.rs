@@ -68,6 +68,7 @@ impl<'a> Signer<'a> {
             priority: identifier.priority,
             request_id: identifier.request_id,
             version: identifier.version,
+            tags: grant.key.terms.iter().flat_map(|terms| terms.tags.iter().cloned()).collect(),
         })
     }
 

@@ -131,7 +131,7 @@ fn a_gang_that_is_at_odds_with_itself_is_refused() {
 
 #[test]
 fn a_stream_of_small_jobs_cannot_starve_a_gang_even_beside_one_that_never_ends() {
-    let mut it = Harness::with_queues("[queue.default]\norder = 'fair'", 4, 4);
+    let mut it = Harness::with_queues("[[queue]]\nname = 'default'\norder = 'fair'", 4, 4);
     it.wants(Terms::default(), &[(1, 1)]);
     it.pass(1000);
     let small = it.wants(Terms::default(), &[(1, 10_000)]);
@@ -147,7 +147,7 @@ fn a_stream_of_small_jobs_cannot_starve_a_gang_even_beside_one_that_never_ends()
 
 #[test]
 fn a_second_master_does_not_take_the_room_that_the_first_gang_needs() {
-    let mut it = Harness::with_queues("[queue.default]\nmaster-share = 'unlimited'", 2, 4);
+    let mut it = Harness::with_queues("[[queue]]\nname = 'default'\nmaster-share = 'unlimited'", 2, 4);
     let submission = Submission { needs: Some(gib(2).into()), needs_at_once: 3, ..managed(1, false) };
     let ids = [(); 3].map(|()| it.try_submit(submission.clone()).unwrap());
     it.settle();
@@ -242,7 +242,7 @@ fn attributes_choose_nodes() {
 #[test]
 fn packing_leaves_nodes_whole_and_keeps_plain_tasks_off_gpus() {
     for (placement, expected) in [("spread", "g0 g1 plain"), ("pack", "plain plain plain")] {
-        let mut it = Harness::new(&format!("[queue.default]\nplacement = '{placement}'"));
+        let mut it = Harness::new(&format!("[[queue]]\nname = 'default'\nplacement = '{placement}'"));
         for (name, gpus) in [("g0", 8), ("plain", 0), ("g1", 8)] {
             it.join(spec(name, "/r", Resources::new(4096, 4).with(Resources::GPU, gpus)));
         }
@@ -253,7 +253,7 @@ fn packing_leaves_nodes_whole_and_keeps_plain_tasks_off_gpus() {
 
 #[test]
 fn preemption_takes_a_gang_whole_and_makes_room_for_a_whole_one_or_not_at_all() {
-    let queues = "preempt = true\npreempt-warning = '0s'\n[queue.a]\nguarantee = '50%'\n[queue.b]\nguarantee = '50%'";
+    let queues = "preempt = true\npreempt-warning = '0s'\n[[queue]]\nname = 'a'\nguarantee = '50%'\n[[queue]]\nname = 'b'\nguarantee = '50%'";
     let gang_in = |it: &mut Harness, queue: &str, terms, count| {
         let id = it.try_submit(Submission { queue: queue.parse().unwrap(), ..Default::default() }).unwrap();
         it.register(id);

@@ -37,10 +37,23 @@ impl Draw {
         NodeSpec { stock, ..spec(&format!("n{number}"), &format!("/r{}", self.below(2)), self.size(3)) }
     }
 
+    fn terms(&mut self) -> Terms {
+        let gang = Gang { id: self.below(2), minimum: (self.below(4) == 0).then_some(1), timeout: None };
+        let (scope, tag) = (if self.flip() { Scope::Node } else { Scope::Rack }, format!("t{}", self.below(2)));
+        let constraints = [Constraint::together, Constraint::near, Constraint::away_from].map(|make| make(scope, &tag));
+        Terms {
+            gang: self.flip().then_some(gang),
+            tags: [format!("t{}", self.below(2))].into(),
+            constraints: constraints.into_iter().filter(|_| self.below(5) == 0).collect(),
+            time_limit: self.flip().then(|| std::time::Duration::from_secs(1 + self.below(9))),
+        }
+    }
+
     fn change(&mut self, sequence: u64, containers: &[ContainerId]) -> Change {
         let key = AskKey { priority: self.below(2) as i32, ..AskKey::new(0, self.size(1)) };
+        let key = if self.below(3) == 0 { key.on(self.terms()) } else { key };
         let places = ["*".to_owned(), format!("/r{}", self.below(2)), format!("n{}", self.below(6))];
-        let rows = 1 + self.below(3) as usize;
+        let rows = if key.gang().is_some() { 1 } else { 1 + self.below(3) as usize };
         Change {
             sequence: sequence + self.below(3),
             asks: places[..rows]

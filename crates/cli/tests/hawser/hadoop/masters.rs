@@ -94,3 +94,27 @@ async fn a_call_with_too_many_parts_of_any_kind_is_refused_before_it_is_logged()
     }
     master.grant().await;
 }
+
+#[tokio::test]
+async fn a_scheduling_request_is_held_to_its_constraint_and_an_unsupported_one_is_refused() {
+    use pb::constraint::{Composite, Simple, simple};
+    let cluster = Cluster::with(1, 2, &[]).await;
+    let mut master = cluster.hadoop_master("server-1").await;
+    let target =
+        simple::Target { kind: simple::target::Kind::Tag.into(), key: "self".into(), values: vec!["db".into()] };
+    let apart = Simple { scope: "node".into(), targets: vec![target], least: 0, most: 0, test: None };
+    let request = |constraint| {
+        let sizing = pb::constrained_ask::Sizing { count: 3, size: asking(1).asks.remove(0).size };
+        let ask =
+            pb::ConstrainedAsk { tags: vec!["db".into()], sizing, constraint: Some(constraint), ..Default::default() };
+        pb::AllocateRequest { constrained_asks: vec![ask], ..Default::default() }
+    };
+    let granted = master.allocate(request(pb::Constraint { simple: Some(apart), composite: None })).await.granted;
+    let [first, second] = &granted[..] else { panic!("{granted:?}") };
+    assert!(first.node != second.node && first.tags == ["db"]);
+    assert_eq!(cluster.client.details(master.id.into()).await.unwrap().why.unwrap().reason, "constraint");
+
+    let either = request(pb::Constraint { simple: None, composite: Some(Composite { kind: 2, parts: Vec::new() }) });
+    let either = pb::AllocateRequest { reply_id: master.reply_id, ..either };
+    throws(master.line.call::<pb::AllocateReply>("allocate", &either).await, Class::FeatureNotEnabled, "a choice between");
+}

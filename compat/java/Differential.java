@@ -355,7 +355,7 @@ public class Differential {
     tried("master.release-foreign", () -> master.allocate(request -> request.setReleaseList(List.of(NO_CONTAINER))));
     tried("master.release-unknown", () -> master.allocate(request -> request.setReleaseList(List.of(ContainerId.newContainerId(master.attempt, 999)))));
     tried("master.constraints", () -> master.allocate(request -> request.setSchedulingRequests(List.of(
-        SchedulingRequest.newBuilder().priority(Probe.PRIORITY).resourceSizing(ResourceSizing.newInstance(1, Probe.SIZE)).build()))));
+        SchedulingRequest.newBuilder().priority(Probe.PRIORITY).resourceSizing(ResourceSizing.newInstance(0, Probe.SIZE)).build()))));
     for (int memory : new int[] {1024, 100}) {
       note("master.grant-" + memory, () -> {
         Container it = master.grant(Resource.newInstance(memory, 1));

@@ -133,6 +133,15 @@ def token_renewal(interval: int, seconds: int, binary: Path, root: Path) -> None
         cluster.expect_undisturbed()
 
 
+def placement(binary: Path, root: Path) -> None:
+    """DistributedShell registers its constraints, and then sends scheduling requests with tags."""
+    install(RECIPES["shell"].package)
+    for number, (rule, nodes) in enumerate([("db(2),NOTIN,NODE,db", 2), ("db(1):web(1),IN,NODE,db", 1)]):
+        with hawser(binary, root / f"cluster-{number}") as cluster:
+            shell(Job(root, cluster.conf), 2, f"touch {root}/node-{number}-$NM_PORT", {"-placement_spec": rule})
+        expect(len(list(root.glob(f"node-{number}-*"))) == nodes, f"{rule} should use {nodes} nodes")
+
+
 def yarn_command(binary: Path, root: Path) -> None:
     with hawser(binary, root / "cluster") as cluster:
         job = Job(root, cluster.conf)
@@ -277,6 +286,7 @@ CHECKS: dict[str, Check] = {
     "differential/stock-nodes": partial(same_answers, True),
     "renewal/quick": partial(token_renewal, 3, 12),
     "renewal/long": partial(token_renewal, 20, 120),
+    "placement": placement,
     "yarn-command": yarn_command,
     "rmadmin": rmadmin,
     "rehearsal": rehearsal,

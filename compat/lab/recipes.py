@@ -46,8 +46,8 @@ def await_success(job: Job) -> None:
     expect(ended[1] == "SUCCEEDED", f"the application ended as {ended[1]}; see {job.log}")
 
 
-def shell(job: Job, containers: int = 4, first: str = "") -> None:
-    """`first` is a script that each container runs before its work."""
+def shell(job: Job, containers: int = 4, first: str = "", more: dict[str, object] | None = None) -> None:
+    """`first` is a script that each container runs before its work. `more` are options."""
     job.out.mkdir()
     classpath = f"{HADOOP}:{CACHE}/shell/*"
     job.configure("yarn-site.xml", {"yarn.application.classpath": f"{job.conf}:{classpath}"})
@@ -60,6 +60,7 @@ def shell(job: Job, containers: int = 4, first: str = "") -> None:
         "-num_containers": containers,
         "-container_memory": 128,
         "-master_memory": 512,
+        **(more or {}),
     }
     client = "org.apache.hadoop.yarn.applications.distributedshell.Client"
     job.java(client, *(word for pair in options.items() for word in pair), classpath=classpath)

@@ -68,6 +68,8 @@ fn two_gangs_that_each_need_most_of_the_cluster_run_one_after_the_other() {
         );
     }
     assert_eq!(it.plan().places.len(), 1);
+    // That plan is not applied, so it must not be remembered.
+    it.scheduler.take();
     it.settle();
     assert_eq!((it.held(first), it.held(second)), (10, 0));
     assert!(it.why(second).starts_with("its gang needs 10 containers at once, and has reserved"), "{}", it.why(second));

@@ -116,5 +116,9 @@ async fn a_scheduling_request_is_held_to_its_constraint_and_an_unsupported_one_i
 
     let either = request(pb::Constraint { simple: None, composite: Some(Composite { kind: 2, parts: Vec::new() }) });
     let either = pb::AllocateRequest { reply_id: master.reply_id, ..either };
-    throws(master.line.call::<pb::AllocateReply>("allocate", &either).await, Class::FeatureNotEnabled, "a choice between");
+    throws(
+        master.line.call::<pb::AllocateReply>("allocate", &either).await,
+        Class::FeatureNotEnabled,
+        "a choice between",
+    );
 }

@@ -1,5 +1,6 @@
 //! One server's belief about who leads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +53,8 @@ pub struct View {
     pub seats: Vec<Seat>,
     /// Half way through a change of voters, a quorum is needed of both the old and the new.
     pub is_joint: bool,
+    /// This server is of the old voters only, and may hear of nothing more.
+    pub is_leaving: bool,
 }
 
 impl View {
@@ -88,6 +91,8 @@ pub(crate) async fn keep_current(raft: Raft, moves: Arc<Moves>, view: watch::Sen
             if reseated {
                 let membership = now.membership_config.membership();
                 (view.seats, view.is_joint) = (seats_of(membership, &moves), membership.get_joint_config().len() > 1);
+                let is_in = |voters: &BTreeSet<ServerId>| voters.contains(&now.id);
+                view.is_leaving = matches!(&membership.get_joint_config()[..], [old, new] if is_in(old) && !is_in(new));
             }
             if changed {
                 match view.leader_seat() {

@@ -54,8 +54,9 @@ impl Backoff {
         sleep(self.0).await;
     }
 
+    /// For longer than a failover takes.
     fn has_lasted(&self) -> bool {
-        self.0 >= Self::LONGEST / 2
+        self.0 >= Duration::from_millis(32)
     }
 }
 

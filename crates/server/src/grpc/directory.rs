@@ -34,7 +34,10 @@ impl pb::directory_server::Directory for Edge {
             views.mark_changed();
             while views.changed().await.is_ok() {
                 let view = views.borrow_and_update().clone();
-                yield Ok(edge.describe(&view));
+                // So that its clients watch another, and hear of the next leader.
+                let is_outside = view.is_leaving || view.seats.iter().all(|seat| seat.id != edge.0.id());
+                let leader = view.leader.filter(|leader| !is_outside || *leader == edge.0.id());
+                yield Ok(edge.describe(&View { leader, ..view }));
             }
         })))
     }

@@ -167,7 +167,7 @@ impl Claims {
             let Some(wish) = claim.wish(cluster) else { return false };
             let count = counts.entry((claim.attempt, wish.ask.map(|(key, _)| key))).or_insert(0);
             // One that is sure to be met need not lapse.
-            let is_on_its_way = claim.due.is_some_and(|due| now.since(due) < FIRST_SPAN);
+            let is_on_its_way = claim.due.is_some_and(|due| now < due.after(FIRST_SPAN));
             let is_good = match claim.is_forced {
                 true => wish.could_use(cluster, conditions, claim.node),
                 false => {

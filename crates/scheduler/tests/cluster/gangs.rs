@@ -178,6 +178,15 @@ fn reserved_room_is_lent_only_to_what_will_be_gone_in_time() {
 }
 
 #[test]
+fn a_reservation_whose_time_is_known_does_not_lapse() {
+    let mut it = Harness::with_nodes(1, 4);
+    it.wants(limited(1000), &[(1, 1)]);
+    let (id, other) = (it.wants(gang(None), &[(1, 4)]), it.wants(Terms::default(), &[(1, 1)]));
+    (0..30).for_each(|_| it.pass(30));
+    assert_eq!((it.held(other), it.expected_in(id)), (0, Some(100)));
+}
+
+#[test]
 fn a_single_large_ask_lends_its_reservation_too_and_spare_room_is_anyones() {
     let mut it = Harness::with_nodes(1, 8);
     it.wants(limited(100), &[(4, 1)]);

@@ -29,7 +29,8 @@ async fn refound(host: &Host, folder: &Folder, facts: Facts, member: Member, rev
     let (mut cluster, mut effects) = (Cluster::new(facts), Vec::new());
     cluster.revive(UnixMs(host.unix_ms()), revival, &mut effects).map_err(io::Error::other)?;
     // Or the next restore could get the same epoch, and nodes would take its leader for a former one.
-    tokio::time::sleep(cluster.end_of_epoch().since(UnixMs(host.unix_ms())).min(LONGEST_WAIT)).await;
+    let left = Duration::from_millis(cluster.end_of_epoch().0.saturating_sub(host.unix_ms()));
+    tokio::time::sleep(left.min(LONGEST_WAIT)).await;
     Archive(History::new(folder.store.clone())).record(&effects)?;
     let members = [(folder.identity.server, member)].into();
     hawser_raft::found(folder.store.clone(), members, checkpoint_of(cluster.facts().clone())).await?;

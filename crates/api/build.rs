@@ -1,4 +1,5 @@
-const FILES: [&str; 11] = [
+const FILES: [&str; 12] = [
+    "hawser/api/v1/service.proto",
     "hawser/api/v1/upload.proto",
     "hawser/api/v1/admin.proto",
     "hawser/api/v1/queue.proto",

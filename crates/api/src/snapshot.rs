@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hawser_model::{Endings, Invalid, QueuePath, UnixMs};
-use hawser_state::{Application, Asks, Container, Facts};
+use hawser_state::{Application, Asks, Container, Facts, ServiceRecord};
 use prost::Message;
 
 use crate::convert::missing;
@@ -15,6 +15,7 @@ const NODES: &str = "nodes";
 const RESERVED: &str = "reserved";
 const ARCHIVE: &str = "archive";
 const LEFTOVERS: &str = "leftovers";
+const SERVICES: &str = "services";
 const APPLICATIONS: &str = "applications";
 /// A chunk ends with the message that takes it past this.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -29,6 +30,7 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         former_queues: facts.former_queues.to_wire(),
         queues_version: facts.queues_version,
         administration: facts.administration.to_wire(),
+        service_ledger: facts.service_ledger.to_wire(),
         next_application: facts.next_application,
         next_serial: facts.next_serial.0,
         endings: Vec::from_iter(
@@ -45,6 +47,7 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         .chain(section(RESERVED, reserved))
         .chain(section(ARCHIVE, facts.archive.into_iter().map(|it| -> stored::Archived { it.to_wire() })))
         .chain(section(LEFTOVERS, facts.leftovers.into_iter().map(|it| -> stored::Leftover { it.to_wire() })))
+        .chain(section(SERVICES, facts.services.into_iter().map(|(_, it)| -> stored::ServiceRecord { it.to_wire() })))
         .chain(section(APPLICATIONS, facts.applications.into_iter().flat_map(|(_, application)| parts(&application))))
 }
 
@@ -104,6 +107,7 @@ impl Decoder {
                 former_queues: Convert::from_wire(cluster.former_queues)?,
                 queues_version: cluster.queues_version,
                 administration: Convert::from_wire(cluster.administration)?,
+                service_ledger: Convert::from_wire(cluster.service_ledger.unwrap_or_default())?,
                 next_application: cluster.next_application,
                 next_serial: Convert::from_wire(cluster.next_serial)?,
                 ..Facts::new(Convert::from_wire(cluster.identity)?, Convert::from_wire(cluster.queues)?)
@@ -120,6 +124,9 @@ impl Decoder {
             LEFTOVERS => {
                 each(chunk, |it: stored::Leftover| Convert::from_wire(it).map(|it| _ = facts.leftovers.insert(it)))
             }
+            SERVICES => each(chunk, |it: stored::ServiceRecord| {
+                ServiceRecord::from_wire(it).map(|it| _ = facts.services.insert(it.spec.name.clone(), Arc::new(it)))
+            }),
             APPLICATIONS => each(chunk, |part| read_part(facts, &mut self.application, part)),
             other => Err(Invalid(format!("the snapshot has a section {other:?} that this version does not know"))),
         }

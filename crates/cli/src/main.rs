@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use commands::{
-    app, audit, backup, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, member, node, queue, run, simulate,
+    app, audit, backup, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, member, node, queue, run, service, simulate,
     status,
 };
 use hawser_client::{Client, ClientConfig, Connection, Host};
@@ -54,6 +54,9 @@ impl Common {
 enum Command {
     /// Run copies of a command on the cluster
     Run(Box<run::Run>),
+    /// Run, update, scale and pause long-running services
+    #[command(subcommand)]
+    Service(service::Service),
     /// List, inspect, wait for, move and kill applications
     #[command(subcommand)]
     App(app::App),
@@ -103,6 +106,8 @@ enum Command {
     Bench(bench::Bench),
     #[command(name = hawser_client::job::MASTER_COMMAND, hide = true)]
     JobMaster,
+    #[command(name = hawser_model::service::ServiceSpec::MASTER_COMMAND, hide = true)]
+    ServiceMaster,
     #[command(name = hawser_node::FETCH_COMMAND, hide = true)]
     Fetch,
     #[command(name = hawser_node::SUPERVISOR_COMMAND, hide = true)]
@@ -118,6 +123,7 @@ fn main() -> ExitCode {
     let Cli { common, command } = Cli::parse();
     let result = match command {
         Command::Run(run) => block_on(run.run(&common)),
+        Command::Service(service) => block_on(service.run(&common)),
         Command::App(app) => block_on(app.run(&common)),
         Command::Logs(logs) => block_on(logs.run(&common)),
         Command::Queue(queue) => block_on(queue.run(&common)),
@@ -137,6 +143,7 @@ fn main() -> ExitCode {
         Command::Chaos(chaos) => chaos.run(&common),
         Command::Bench(bench) => block_on(bench.run(&common)),
         Command::JobMaster => block_on(run::master()),
+        Command::ServiceMaster => block_on(service::master()),
         Command::Fetch => hawser_node::fetch_files().map_err(Into::into),
         Command::Supervise { folder } => hawser_node::supervise(&folder).map_err(Into::into),
     };

@@ -16,7 +16,7 @@ pub enum Style {
     /// Byte for byte, as it comes. For one container.
     Raw,
     Lines,
-    /// Each line after its container's id.
+    /// Each line after its container's name, or its id if it has none.
     Prefixed,
     /// One JSON object for each line.
     Json,
@@ -30,6 +30,7 @@ pub struct Printer {
 
 enum Piece {
     Data(ContainerId, Output, Vec<u8>, bool),
+    Name((ContainerId, Output), String),
     Progress { permille: u32, message: String },
 }
 
@@ -38,7 +39,7 @@ impl Printer {
     pub fn new(style: Style, route: fn(Output) -> Output, bar: ProgressBar) -> Self {
         let ((pieces, mut queue), (done, outcome)) = (mpsc::channel::<Piece>(4), oneshot::channel());
         std::thread::spawn(move || {
-            let mut lines = Lines { style, unfinished: BTreeMap::new(), open_line: [None; 2], route };
+            let mut lines = Lines { style, unfinished: BTreeMap::new(), names: BTreeMap::new(), open_line: [None; 2], route };
             let printed = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|piece| match piece {
                 Piece::Data(container, output, bytes, last) => {
                     // Raw output comes in any pieces, which a bar would write over.
@@ -46,6 +47,10 @@ impl Printer {
                         bar.finish_and_clear();
                     }
                     bar.suspend(|| lines.print(container, output, &bytes, last))
+                }
+                Piece::Name(log, name) => {
+                    lines.names.insert(log, name);
+                    Ok(())
                 }
                 Piece::Progress { permille, message } => {
                     bar.set_position((u64::from(permille) * bar.length().unwrap_or(0)).div_ceil(1000));
@@ -73,6 +78,13 @@ impl Printer {
         }
     }
 
+    /// Names the instance of a service whose log this is, until the log's end.
+    pub async fn name(&self, container: ContainerId, output: Output, name: Option<String>) {
+        if let Some(name) = name {
+            drop(self.pieces.send(Piece::Name((container, output), name)).await);
+        }
+    }
+
     pub fn show_progress(&self, report: &ApplicationReport) {
         let message = match report.live_containers {
             0 if !report.waiting_on.is_empty() => format!("waiting: {}", report.waiting_on),
@@ -91,6 +103,7 @@ impl Printer {
 struct Lines {
     style: Style,
     unfinished: BTreeMap<(ContainerId, Output), Vec<u8>>,
+    names: BTreeMap<(ContainerId, Output), String>,
     /// The log whose last line was printed without a newline, on stdout and on stderr.
     open_line: [Option<(ContainerId, Output)>; 2],
     route: fn(Output) -> Output,
@@ -107,7 +120,11 @@ impl Lines {
                 self.unfinished.insert(log, ready.split_off(whole));
             }
         }
-        self.write(log, ready)
+        self.write(log, ready)?;
+        if last {
+            self.names.remove(&log);
+        }
+        Ok(())
     }
 
     /// Prints the ends of logs that stopped in the middle of a line.
@@ -121,13 +138,14 @@ impl Lines {
             _ if bytes.is_empty() => return Ok(()),
             Style::Raw | Style::Lines => bytes,
             Style::Prefixed => {
-                let prefix = format!("{} ", log.0);
+                let prefix = self.names.get(&log).map_or_else(|| format!("{} ", log.0), |name| format!("{name} "));
                 Vec::from_iter(lines.flat_map(|line| [prefix.as_bytes(), line, b"\n"])).concat()
             }
             Style::Json => {
                 let stream = format!("{:?}", log.1).to_lowercase();
+                let name = self.names.get(&log).map(|name| format!(r#""instance":"{name}","#)).unwrap_or_default();
                 let (opening, mut objects) =
-                    (format!(r#"{{"container":"{}","stream":"{stream}","text":"#, log.0), Vec::new());
+                    (format!(r#"{{{name}"container":"{}","stream":"{stream}","text":"#, log.0), Vec::new());
                 for line in lines {
                     objects.extend(opening.as_bytes());
                     serde_json::to_writer(&mut objects, &String::from_utf8_lossy(line))?;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hawser_api::pb::launcher_client::LauncherClient;
+use hawser_api::pb::ports_client::PortsClient;
 use hawser_api::{Convert, pb};
 use hawser_host::{Host, KeepAlive, root_cause};
-use hawser_model::{Container, LaunchSpec};
+use hawser_model::{Container, ContainerId, LaunchSpec};
 use parking_lot::Mutex;
 use tonic::transport::Channel;
+use tonic::{Response, Status};
 
 use crate::{Backoff, Error, Result};
 
@@ -24,6 +26,23 @@ pub struct Launcher {
     channels: Arc<Mutex<BTreeMap<String, Channel>>>,
 }
 
+/// Calls a container's node until it answers or refuses.
+async fn persist<C: Clone, T, F>(container: ContainerId, call: C, send: impl Fn(C) -> F) -> Result<T>
+where
+    F: Future<Output = std::result::Result<Response<T>, Status>>,
+{
+    let mut backoff = Backoff::default();
+    loop {
+        let failure = match send(call.clone()).await {
+            Ok(reply) => return Ok(reply.into_inner()),
+            Err(failure) => failure,
+        };
+        Error::refusal(&failure).map_or(Ok(()), Err)?;
+        tracing::debug!(%container, cause = root_cause(&failure), "cannot reach a container's node yet");
+        backoff.pause().await;
+    }
+}
+
 impl Launcher {
     pub fn new(host: Host) -> Self {
         Self { host, channels: Arc::default() }
@@ -35,18 +54,28 @@ impl Launcher {
     /// It tries for as long as the node cannot be reached, since a lost reply leaves no way to tell whether the
     /// container runs. Drop it when the completion comes, as it does if the node is lost.
     pub fn start(&self, container: &Container, launch: &LaunchSpec) -> impl Future<Output = Result<()>> + Send + use<> {
-        let mut node = LauncherClient::new(self.channel(&container.address));
+        let node = LauncherClient::new(self.channel(&container.address));
         let (id, validity) = (container.id, launch.validate());
         let request = pb::StartRequest { token: container.token.to_vec(), launch: launch.to_wire() };
         async move {
             validity?;
-            let mut backoff = Backoff::default();
-            while let Err(failure) = node.start(request.clone()).await {
-                Error::refusal(&failure).map_or(Ok(()), Err)?;
-                tracing::debug!(container = %id, cause = root_cause(&failure), "cannot start a container yet");
-                backoff.pause().await;
+            persist(id, (node, request), |(mut node, request)| async move { node.start(request).await }).await.map(drop)
+        }
+    }
+
+    /// Has the node find a free port for each wish. It tries for as long as [`Launcher::start`] does.
+    pub fn find_ports(
+        &self,
+        container: &Container,
+        wishes: Vec<pb::find_ports_request::Wish>,
+    ) -> impl Future<Output = Result<Vec<u32>>> + Send + use<> {
+        let (id, node) = (container.id, PortsClient::new(self.channel(&container.address)));
+        let request = pb::FindPortsRequest { token: container.token.to_vec(), wishes };
+        async move {
+            if request.wishes.is_empty() {
+                return Ok(Vec::new());
             }
-            Ok(())
+            Ok(persist(id, (node, request), |(mut node, it)| async move { node.find(it).await }).await?.numbers)
         }
     }
 

@@ -1,4 +1,4 @@
-//! The library for submitters and masters, and the built-in master behind `hawser run`.
+//! The library for submitters and masters, and the built-in masters behind `hawser run` and `hawser service`.
 //! It finds the leader, follows it through failovers, and repeats calls, all of which are safe to repeat.
 //! Never touches a server's internals.
 //!
@@ -15,6 +15,7 @@ mod logs;
 mod master;
 mod members;
 mod queues;
+pub mod service;
 mod status;
 mod upkeep;
 pub mod uploads;

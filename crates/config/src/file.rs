@@ -1,5 +1,6 @@
 //! Reading and writing a file, with errors that name the file and the key.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -133,6 +134,17 @@ impl Keys {
     pub fn words(&mut self, key: &'static str) -> Result<Vec<String>, ConfigError> {
         let words = self.take(key).map(Value::try_into).transpose();
         Ok(words.map_err(|_| self.error(format!("`{key}` takes a list of strings")))?.unwrap_or_default())
+    }
+
+    /// A table of texts, whose names and values are exactly as they are written.
+    pub fn texts(&mut self, key: &'static str) -> Result<BTreeMap<String, String>, ConfigError> {
+        let table: Result<Option<Table>, _> = self.take(key).map(Value::try_into).transpose();
+        let text = |(name, value)| match value {
+            Value::String(text) => Ok((name, text)),
+            Value::Integer(_) | Value::Boolean(_) => Ok((name, value.to_string())),
+            other => Err(self.error(format!("`{key}.{name}` takes a string, not this {}", other.type_str()))),
+        };
+        table.map_err(|_| self.error(format!("`{key}` takes a table")))?.into_iter().flatten().map(text).collect()
     }
 
     /// The tables written as `[[key]]`.

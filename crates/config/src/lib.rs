@@ -1,4 +1,4 @@
-//! The TOML files of servers, nodes and clients, read into the model, queue files, the import of a YARN site, and edits
+//! The TOML files of servers, nodes, clients and services, read into the model, queue files, the import of a YARN site, and edits
 //! to Hadoop's XML files. Starts nothing, and calls nobody.
 
 mod blueprint;
@@ -13,6 +13,7 @@ mod node;
 mod properties;
 mod queues;
 mod server;
+mod service;
 mod setting;
 mod site;
 mod source;
@@ -31,6 +32,7 @@ pub use isolation::{AllowedMount, CpuLimit, ExecutorKind, ImageSettings, ImageSo
 pub use node::NodeConfig;
 pub use queues::{QueueFile, Site, YarnScheduler, to_toml};
 pub use server::{BackupSchedule, ServerConfig, ServerSettings};
+pub use service::{Needs, ServiceFile};
 pub use setting::Setting;
 pub use site::SiteFile;
 pub use source::read_text;

@@ -18,6 +18,7 @@ mod queue;
 mod report;
 mod resources;
 mod terms;
+pub mod service;
 mod upload;
 mod url;
 

@@ -45,6 +45,18 @@ pub const QUEUES: usize = 20_000;
 pub const QUEUE_DEPTH: usize = 32;
 /// Each submission may be tried against all.
 pub const RULES: usize = 10_000;
+/// Paused ones count too.
+pub const SERVICES: usize = 2000;
+pub const SERVICES_OF_A_USER: usize = 200;
+/// A service's commands, templates and inline files.
+pub const SERVICE_BYTES: usize = 2 << 20;
+/// These two are for one service.
+pub const COMPONENTS: usize = 32;
+pub const INSTANCES: u32 = 2000;
+/// Of one instance.
+pub const PORTS: usize = 16;
+/// What a master says of its service, or of an instance's failure.
+pub const REMARK_BYTES: usize = 512;
 
 pub(crate) fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
     require!(bytes <= limit, "{what} has {bytes} bytes, over the size limit of {limit}");

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use hawser_model::service::{Publication, ServiceChange, ServiceName};
 use hawser_model::{
     ApplicationId, AskKey, AttemptId, Change, ContainerId, Cursor, Exit, FinalStatus, GrantSerial, HostLists,
     Incarnation, Locality, MasterEndpoint, MemberChange, NodeEdit, NodeId, NodeName, NodeSpec, Partition, QueuePath,
@@ -48,6 +49,14 @@ commands! {
     SetQueues { queues: Arc<QueueTree>, replaces: u64 }
     /// Removes the created queues that hold nothing.
     PruneQueues {}
+
+    /// Does nothing if the service has changed since the version `seen`, or is not `owner`'s. One that is made leaves
+    /// its `key` in the ledger. `queue` is the whole path that the leader chose, if the service is to start or move.
+    ChangeService {
+        by: User, owner: User, name: ServiceName, change: ServiceChange, seen: u64, key: u64, queue: Option<QueuePath>
+    }
+    /// A service's master says how its instances stand.
+    Publish { attempt: AttemptId, publication: Publication }
 
     Register { attempt: AttemptId, endpoint: MasterEndpoint }
     /// A master's change, made when it had read up to `cursor`.

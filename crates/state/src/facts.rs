@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use hawser_model::service::ServiceName;
 use hawser_model::{ApplicationId, ClusterId, Endings, GrantSerial, NodeId, QueuePath, QueueTree, User};
 use imbl::{OrdMap, OrdSet, Vector};
 
-use crate::{Administration, Application, Node};
+use crate::{Administration, Application, Node, ServiceLedger, ServiceRecord};
 
 /// Its collections share structure, so a clone takes constant time, and is how a snapshot begins.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,8 @@ pub struct Facts {
     pub leftovers: OrdSet<Leftover>,
     pub endings: OrdMap<QueuePath, Endings>,
     pub administration: Administration,
+    pub services: OrdMap<ServiceName, Arc<ServiceRecord>>,
+    pub service_ledger: ServiceLedger,
 }
 
 impl Facts {
@@ -47,6 +50,8 @@ impl Facts {
             leftovers: OrdSet::new(),
             endings: OrdMap::new(),
             administration: Administration::default(),
+            services: OrdMap::new(),
+            service_ledger: ServiceLedger::default(),
         }
     }
 }

@@ -15,6 +15,7 @@ mod node;
 mod outbox;
 mod refusal;
 mod report;
+mod services;
 
 use std::borrow::Cow;
 
@@ -36,6 +37,7 @@ pub use meter::Meter;
 pub use node::Node;
 pub use outbox::{Event, Outbox, ResizeFault, ResizeRefusal};
 pub use refusal::Refusal;
+pub use services::{ServiceLedger, ServiceRecord};
 
 /// What a server should do because of a command.
 ///

@@ -77,6 +77,8 @@ oneof!(
         Cleared,
         SetQueues,
         PruneQueues,
+        ChangeService,
+        Publish,
         Admit,
         Warn,
         Preempt,

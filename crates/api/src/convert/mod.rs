@@ -4,6 +4,7 @@ mod administration;
 mod commands;
 mod model;
 mod queues;
+mod services;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -16,6 +16,7 @@ pub mod node;
 pub mod queue;
 mod queue_file;
 pub mod run;
+pub mod service;
 pub mod simulate;
 pub mod status;
 mod why;

@@ -7,6 +7,7 @@ mod masters;
 mod members;
 mod nodes;
 mod queues;
+mod services;
 mod uploads;
 
 use std::io;
@@ -19,6 +20,7 @@ use hawser_api::pb::masters_server::MastersServer;
 use hawser_api::pb::members_server::MembersServer;
 use hawser_api::pb::nodes_server::NodesServer;
 use hawser_api::pb::queues_server::QueuesServer;
+use hawser_api::pb::services_server::ServicesServer;
 use hawser_api::pb::uploads_server::UploadsServer;
 use hawser_api::{Convert, MAX_REQUEST_BYTES};
 use hawser_model::Principal;
@@ -59,7 +61,7 @@ pub(crate) fn routes(service: &Arc<Service>) -> Routes {
     let routes =
         service.replica.routes().add_service(guarded!(DirectoryServer)).add_service(guarded!(ApplicationsServer));
     let routes = routes.add_service(guarded!(AdministrationServer)).add_service(guarded!(MembersServer));
-    let routes = routes.add_service(guarded!(UploadsServer));
+    let routes = routes.add_service(guarded!(UploadsServer)).add_service(guarded!(ServicesServer));
     routes.add_service(guarded!(MastersServer)).add_service(guarded!(NodesServer)).add_service(guarded!(QueuesServer))
 }
 

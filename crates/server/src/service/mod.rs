@@ -10,6 +10,7 @@ mod nodes;
 mod queues;
 mod reports;
 pub(crate) mod sealing;
+mod services;
 mod upkeep;
 mod uploads;
 
@@ -32,6 +33,7 @@ pub use masters::{Exchange, Mail, Wait};
 pub use members::{Outlook, Wish};
 pub use queues::Queueing;
 pub use reports::{Answer, Query, Unless};
+pub(crate) use services::Amendment;
 
 use crate::JoinKey;
 use crate::leader::Leader;

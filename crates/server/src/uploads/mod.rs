@@ -1,4 +1,4 @@
-//! Files that the servers keep for the nodes, outside the log. The log only says which of them applications need.
+//! Files that the servers keep for the nodes, outside the log. The log only says which of them are needed.
 
 mod shelf;
 
@@ -14,6 +14,7 @@ use hawser_client::uploads::{Missing, dial, download};
 use hawser_config::Token;
 use hawser_host::root_cause;
 use hawser_model::{OwnedUpload, Peer, Principal, Upload, User};
+use hawser_state::{Facts, SigningKey};
 use tokio::time::sleep;
 use tonic::Code;
 
@@ -37,6 +38,11 @@ pub(crate) fn owned(user: &User, upload: Upload) -> OwnedUpload {
     OwnedUpload { owner: blake3::hash(user.as_str().as_bytes()).into(), upload }
 }
 
+/// The file that a token reads, if this cluster issued it.
+pub(crate) fn file_of(key: &SigningKey, token: &str) -> Option<OwnedUpload> {
+    if let Principal::Download(file) = token::verify(key, token)? { Some(file) } else { None }
+}
+
 impl Service {
     pub(crate) fn upload_token(&self, file: OwnedUpload) -> Token {
         let token = token::issue(&self.cluster().facts().identity.key, &Principal::Download(file));
@@ -44,10 +50,12 @@ impl Service {
     }
 
     fn needed_uploads(&self) -> BTreeSet<OwnedUpload> {
-        let applications = self.cluster().facts().applications.clone();
+        let Facts { applications, services, identity, .. } = self.cluster().facts().clone();
+        let definitions = services.values().flat_map(|service| service.definitions());
         applications
             .values()
             .flat_map(|it| it.submission.uploads.iter().map(|upload| owned(&it.user, *upload)))
+            .chain(definitions.flat_map(|it| it.upload_tokens()).filter_map(|token| file_of(&identity.key, token)))
             .collect()
     }
 

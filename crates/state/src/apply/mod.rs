@@ -11,6 +11,7 @@ mod preemption;
 mod queues;
 mod renewal;
 mod resizing;
+mod services;
 mod upkeep;
 
 use std::collections::BTreeSet;
@@ -60,6 +61,8 @@ impl Step<'_> {
             Command::RenewToken(command) => self.renew_token(command).map(done),
             Command::SetQueues(command) => self.set_queues(command).map(done),
             Command::PruneQueues(_) => self.prune_queues().map(done),
+            Command::ChangeService(command) => self.change_service(command).map(done),
+            Command::Publish(command) => self.publish(command).map(done),
             Command::Admit(command) => self.admit(command).map(done),
             Command::Warn(command) => self.warn(command).map(done),
             Command::Preempt(command) => self.preempt(command).map(done),

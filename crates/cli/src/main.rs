@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use commands::{
-    app, audit, backup, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, member, node, queue, run, service, simulate,
-    status,
+    app, audit, backup, bench, chaos, daemon, dev, hadoop_conf, import, init, logs, member, node, queue, run, service,
+    simulate, status,
 };
 use hawser_client::{Client, ClientConfig, Connection, Host};
 
@@ -108,6 +108,8 @@ enum Command {
     JobMaster,
     #[command(name = hawser_model::service::ServiceSpec::MASTER_COMMAND, hide = true)]
     ServiceMaster,
+    #[command(name = hawser_client::Launcher::HOLD_COMMAND, hide = true)]
+    Hold,
     #[command(name = hawser_node::FETCH_COMMAND, hide = true)]
     Fetch,
     #[command(name = hawser_node::SUPERVISOR_COMMAND, hide = true)]
@@ -144,6 +146,9 @@ fn main() -> ExitCode {
         Command::Bench(bench) => block_on(bench.run(&common)),
         Command::JobMaster => block_on(run::master()),
         Command::ServiceMaster => block_on(service::master()),
+        Command::Hold => loop {
+            std::thread::park();
+        },
         Command::Fetch => hawser_node::fetch_files().map_err(Into::into),
         Command::Supervise { folder } => hawser_node::supervise(&folder).map_err(Into::into),
     };

@@ -39,7 +39,8 @@ impl Printer {
     pub fn new(style: Style, route: fn(Output) -> Output, bar: ProgressBar) -> Self {
         let ((pieces, mut queue), (done, outcome)) = (mpsc::channel::<Piece>(4), oneshot::channel());
         std::thread::spawn(move || {
-            let mut lines = Lines { style, unfinished: BTreeMap::new(), names: BTreeMap::new(), open_line: [None; 2], route };
+            let mut lines =
+                Lines { style, unfinished: BTreeMap::new(), names: BTreeMap::new(), open_line: [None; 2], route };
             let printed = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|piece| match piece {
                 Piece::Data(container, output, bytes, last) => {
                     // Raw output comes in any pieces, which a bar would write over.

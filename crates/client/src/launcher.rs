@@ -9,7 +9,7 @@ use hawser_api::pb::launcher_client::LauncherClient;
 use hawser_api::pb::ports_client::PortsClient;
 use hawser_api::{Convert, pb};
 use hawser_host::{Host, KeepAlive, root_cause};
-use hawser_model::{Container, ContainerId, LaunchSpec};
+use hawser_model::{Container, ContainerId, LaunchSpec, Program};
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
@@ -44,6 +44,9 @@ where
 }
 
 impl Launcher {
+    /// The `hawser` subcommand that waits to be stopped.
+    pub const HOLD_COMMAND: &str = "hold";
+
     pub fn new(host: Host) -> Self {
         Self { host, channels: Arc::default() }
     }
@@ -61,6 +64,12 @@ impl Launcher {
             validity?;
             persist(id, (node, request), |(mut node, request)| async move { node.start(request).await }).await.map(drop)
         }
+    }
+
+    /// Keeps a container's room until it is released, for a master that runs the work itself. A grant that is not
+    /// started is withdrawn, so this starts a process that does nothing.
+    pub fn hold(&self, container: &Container) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.start(container, &LaunchSpec { program: Program::Hawser, ..LaunchSpec::command([Self::HOLD_COMMAND]) })
     }
 
     /// Has the node find a free port for each wish. It tries for as long as [`Launcher::start`] does.

@@ -61,11 +61,14 @@ impl Cluster {
     pub fn predecessor_of(&self, service: &ServiceRecord) -> Option<ApplicationId> {
         let mut earlier = self.facts.applications.range(..service.application).map(|(_, it)| it);
         let own = (&service.user, ServiceSpec::KIND, service.spec.name.as_str());
-        earlier.find(|it| it.ending.is_some() && (&it.user, &*it.submission.kind, &*it.submission.name) == own).map(|it| it.id)
+        earlier
+            .find(|it| it.ending.is_some() && (&it.user, &*it.submission.kind, &*it.submission.name) == own)
+            .map(|it| it.id)
     }
 
     pub fn brief(&self, service: &ServiceRecord) -> Brief {
-        let is_draining = |name: &_| self.node_named(name).is_some_and(|(_, it)| it.state == NodeState::Decommissioning);
+        let is_draining =
+            |name: &_| self.node_named(name).is_some_and(|(_, it)| it.state == NodeState::Decommissioning);
         Brief {
             version: service.version,
             spec: service.spec.clone(),

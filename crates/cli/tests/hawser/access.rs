@@ -65,23 +65,31 @@ async fn a_token_does_only_what_its_holder_may() {
     assert_eq!(code(other.exchange(Default::default()).await), Some(Code::InvalidArgument));
 }
 
-#[tokio::test]
-async fn only_an_owner_or_an_administrator_kills_an_application_or_reads_its_output() {
+/// A cluster whose commands are run as `user`, and what gives any person's credential.
+pub async fn with_people(user: &str, is_admin: bool) -> (Cluster, impl Fn(&str, bool) -> ClientConfig) {
     let cluster = Cluster::create(1, 1, &[]).await;
     let (layout, address) = (&cluster.dev.layout, cluster.dev.site("server-1").unwrap().address);
     let founding = Founding::new(&Host::system(), [("server-1".into(), address.to_string())], QueueTree::default());
     std::fs::remove_dir_all(layout.data("server-1")).unwrap();
     folder::create(&layout.data("server-1"), &founding, 0).await.unwrap();
-    let config =
-        |principal| ClientConfig { servers: vec![address.clone()], token: founding.token(&principal).parse().unwrap() };
-    let person = |user: &str, is_admin| config(Principal::Person { user: user.parse().unwrap(), is_admin });
+    let config = move |principal| ClientConfig {
+        servers: vec![address.clone()],
+        token: founding.token(&principal).parse().unwrap(),
+    };
     let server = lines(layout.config("server-1")).into_iter().filter(|line| !line.starts_with("join-key"));
     std::fs::write(layout.config("server-1"), Vec::from_iter(server).join("\n")).unwrap();
     let node = lines(layout.config("node-1")).into_iter().filter(|line| !line.starts_with("token"));
     let token = format!("token = {:?}", config(Principal::Node).token.reveal());
     std::fs::write(layout.config("node-1"), Vec::from_iter(node.chain([token])).join("\n")).unwrap();
-    std::fs::write(layout.client_config(), person("etl", false).to_table().to_string()).unwrap();
+    let person = move |user: &str, is_admin| config(Principal::Person { user: user.parse().unwrap(), is_admin });
+    std::fs::write(layout.client_config(), person(user, is_admin).to_table().to_string()).unwrap();
     cluster.dev.up().await.unwrap();
+    (cluster, person)
+}
+
+#[tokio::test]
+async fn only_an_owner_or_an_administrator_kills_an_application_or_reads_its_output() {
+    let (cluster, person) = with_people("etl", false).await;
 
     let report =
         cluster.hawser(&["run", "--json", "--retries", "0", "sh", "-c", "echo private >&2; false"]).await.json();

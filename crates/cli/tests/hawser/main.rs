@@ -21,6 +21,7 @@ mod members;
 mod node;
 mod queues;
 mod run;
+mod services;
 mod soak;
 mod support;
 mod upkeep;

@@ -54,7 +54,9 @@ impl Definition {
             version: *version,
             spec: spec.clone(),
             current: spec.components.iter().map(|it| (it.name.clone(), revision(&it.recipe))).collect(),
-            revisions: recipes.map(|it| (revision(it), Revision { recipe: it.clone(), references: it.references() })).collect(),
+            revisions: recipes
+                .map(|it| (revision(it), Revision { recipe: it.clone(), references: it.references() }))
+                .collect(),
         }
     }
 
@@ -101,7 +103,9 @@ impl Definition {
             ("INSTANCE_INDEX", Placeholder::Index),
             ("HOST", Placeholder::Host),
         ];
-        let port = |name: &String| (format!("PORT_{}", name.to_uppercase().replace('-', "_")), Placeholder::Port(name.clone()));
+        let port = |name: &String| {
+            (format!("PORT_{}", name.to_uppercase().replace('-', "_")), Placeholder::Port(name.clone()))
+        };
         let variables = own.into_iter().map(|(name, it)| (name.to_owned(), it)).chain(instance.ports.keys().map(port));
         launch.environment.extend(variables.filter_map(|(name, it)| Some((format!("HAWSER_{name}"), value(it)?))));
         Ok(launch)

@@ -124,7 +124,8 @@ impl Run {
     }
 
     async fn adopt(&mut self, registration: Registration) -> Result<()> {
-        let (mut cursor, mut live) = (registration.cursor, BTreeSet::from_iter(registration.containers.iter().map(|it| it.id)));
+        let (mut cursor, mut live) =
+            (registration.cursor, BTreeSet::from_iter(registration.containers.iter().map(|it| it.id)));
         let mut gone = BTreeSet::from_iter(self.published.values().filter_map(|it| it.container));
         gone.retain(|id| !live.remove(id));
         self.strays.extend(live);
@@ -143,7 +144,8 @@ impl Run {
         let (slots, published) = (&self.roster.slots, &mut self.published);
         let records = slots.values().map(|slot| &slot.record);
         let changed = Vec::from_iter(records.filter(|it| published.get(&it.name) != Some(it)).cloned());
-        let removed = Vec::from_iter(published.extract_if(.., |name, _| !slots.contains_key(name)).map(|(name, _)| name));
+        let removed =
+            Vec::from_iter(published.extract_if(.., |name, _| !slots.contains_key(name)).map(|(name, _)| name));
         if changed.is_empty() && removed.is_empty() && standing == self.standing {
             return Ok(());
         }
@@ -152,7 +154,10 @@ impl Run {
         let ready = published.values().filter(|it| matches!(it.state, InstanceState::Ready | InstanceState::Done));
         self.master.set_progress(ready.count() as u64, published.len() as u64);
         let request: &pb::Publication = &Publication { sequence: self.sequence, changed, removed, standing }.to_wire();
-        self.connection.call(Duration::ZERO, |it| async move { stub(it).publish(request.clone()).await }).await.map(drop)
+        self.connection
+            .call(Duration::ZERO, |it| async move { stub(it).publish(request.clone()).await })
+            .await
+            .map(drop)
     }
 
     fn start_work(&mut self) {
@@ -197,7 +202,8 @@ impl Run {
             return None;
         }
         let to_start = slot.grant.as_ref().zip(slot.launch.as_ref());
-        let (start, id) = (to_start.map(|(grant, launch)| self.master.launcher().start(grant, launch)), record.container?);
+        let (start, id) =
+            (to_start.map(|(grant, launch)| self.master.launcher().start(grant, launch)), record.container?);
         Some(self.host().spawn(async move {
             if let Some(start) = start
                 && let Err(error) = start.await
@@ -211,7 +217,8 @@ impl Run {
 
     /// Releases containers, cancels asks, and brings the blacklist up to date. Says whether there was any such change.
     fn give_back(&mut self, now: Instant) -> bool {
-        let (mut releases, mut blacklist, mut has_cancelled) = (std::mem::take(&mut self.strays), BTreeSet::new(), false);
+        let (mut releases, mut blacklist, mut has_cancelled) =
+            (std::mem::take(&mut self.strays), BTreeSet::new(), false);
         for (name, slot) in &mut self.roster.slots {
             if slot.record.state == InstanceState::Stopping && !std::mem::replace(&mut slot.is_released, true) {
                 releases.extend(slot.record.container);
@@ -272,19 +279,26 @@ impl Run {
         let holder = |host: &str, ports: &BTreeMap<String, u32>| {
             let others = slots.values().filter(|it| it.is_running() || (it.has_ports && it.grant.is_some()));
             let mut neighbours = others.map(|it| &it.record).filter(|it| it.name != name && it.host == host);
-            neighbours.find(|it| it.ports.values().any(|port| ports.values().any(|own| own == port))).map(|it| it.name.clone())
+            neighbours
+                .find(|it| it.ports.values().any(|port| ports.values().any(|own| own == port)))
+                .map(|it| it.name.clone())
         };
         let holder = if let News::Ports(host, Ok(ports)) = &news { holder(host, ports) } else { None };
         let is_meant = |it: &&mut Slot| it.record.container == Some(id) && it.record.state != InstanceState::Stopping;
-        let (Some(slot), Ok(component)) = (slots.get_mut(&name).filter(is_meant), definition.spec.component(&name.component))
+        let (Some(slot), Ok(component)) =
+            (slots.get_mut(&name).filter(is_meant), definition.spec.component(&name.component))
         else {
             return;
         };
         match (news, holder) {
-            (News::Ports(host, _), Some(other)) => slot.misplaced(component, format!("{other} has its port on {host}"), now),
+            (News::Ports(host, _), Some(other)) => {
+                slot.misplaced(component, format!("{other} has its port on {host}"), now)
+            }
             (News::Ports(host, Ok(ports)), None) => slot.settle_at(host, ports),
             (News::Ports(_, Err(error)), None) => slot.misplaced(component, error.to_string(), now),
-            (News::NotStarted(Error::Refused { code: Code::InvalidArgument, message }), _) => slot.fail(component, &message, now),
+            (News::NotStarted(Error::Refused { code: Code::InvalidArgument, message }), _) => {
+                slot.fail(component, &message, now)
+            }
             (News::NotStarted(error), _) => slot.misplaced(component, error.to_string(), now),
             (News::Health(health), _) => slot.checked(component, health, now),
         }
@@ -307,7 +321,9 @@ impl Run {
                 }
             }
             Event::Completed(finished) => self.ended(finished.id, &finished.exit),
-            Event::NodeChanged(it) if it.state == NodeState::Decommissioning => _ = self.roster.draining.insert(it.node),
+            Event::NodeChanged(it) if it.state == NodeState::Decommissioning => {
+                _ = self.roster.draining.insert(it.node)
+            }
             Event::NodeChanged(it) => _ = self.roster.draining.remove(&it.node),
             Event::Warned(container) => tracing::info!(%container, "a container is about to be preempted"),
         }

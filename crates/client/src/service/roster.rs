@@ -52,7 +52,10 @@ impl Roster {
         let is_stuck = |it: &&Slot| it.is_failing() || it.record.state == InstanceState::Failed;
         let (state, remark) = match spec.components.iter().flat_map(|it| self.slots_of(it)).find(is_stuck) {
             Some(slot) => (ServiceState::Stalled, format!("{} has failed", slot.record.name)),
-            None => remarks.into_iter().next().map_or((ServiceState::Ready, String::new()), |it| (ServiceState::Changing, it)),
+            None => remarks
+                .into_iter()
+                .next()
+                .map_or((ServiceState::Ready, String::new()), |it| (ServiceState::Changing, it)),
         };
         Standing { version: self.definition.version, state, remark: keep_end(&remark, REMARK_BYTES) }
     }
@@ -108,7 +111,9 @@ impl Roster {
             let is_ready = record.state == InstanceState::Ready;
             if !(updates || moves) || (is_ready && spare == 0) {
                 let awaited = bar.as_deref().unwrap_or("others to be ready");
-                remark = remark.or_else(|| (is_old || moves).then(|| format!("{name} is to be replaced, and waits for {awaited}")));
+                remark = remark.or_else(|| {
+                    (is_old || moves).then(|| format!("{name} is to be replaced, and waits for {awaited}"))
+                });
                 continue;
             }
             tracing::info!(instance = %name, has_new_recipe = updates, "replacing an instance");
@@ -165,6 +170,10 @@ impl Roster {
             (InstanceState::Unready, ..) => "is not ready".into(),
             (InstanceState::Stopping, ..) => "is stopping".into(),
         };
-        Some(if slot.hindrance.is_empty() { format!("{name} {how}") } else { format!("{name} {how} ({})", slot.hindrance) })
+        Some(if slot.hindrance.is_empty() {
+            format!("{name} {how}")
+        } else {
+            format!("{name} {how} ({})", slot.hindrance)
+        })
     }
 }

@@ -169,7 +169,9 @@ impl Slot {
         let mut next = std::mem::replace(&mut self.once_stopped, InstanceState::Waiting);
         match (component, exit.code) {
             (None, _) => {}
-            (Some(component), code) if !self.is_running() || code.is_the_clusters_doing() => self.forgive(component, now),
+            (Some(component), code) if !self.is_running() || code.is_the_clusters_doing() => {
+                self.forgive(component, now)
+            }
             (Some(component), ExitCode::SUCCESS) if component.restart != Restart::Always => {
                 (next, self.record.is_proven, self.record.failures) = (InstanceState::Done, true, 0);
             }

@@ -5,8 +5,8 @@ mod spec;
 mod template;
 
 pub use instance::{
-    Brief, ComponentName, ComponentReport, Instance, InstanceName, InstanceState, Publication, ServiceName, ServiceReport,
-    ServiceState, Standing,
+    Brief, ComponentName, ComponentReport, Instance, InstanceName, InstanceState, Publication, ServiceName,
+    ServiceReport, ServiceState, Standing,
 };
 pub use spec::{Component, Port, Readiness, Recipe, Restart, ServiceChange, ServiceSpec};
 pub use template::{Placeholder, fill};

@@ -273,7 +273,8 @@ impl ServiceSpec {
     /// The tokens of the files that the servers must keep for it.
     pub fn upload_tokens(&self) -> impl Iterator<Item = &str> {
         let files = self.components.iter().flat_map(|it| &it.recipe.launch.files);
-        let shared = files.filter_map(|file| if let FileSource::Shared(it) = &file.source { Some(&**it) } else { None });
+        let shared =
+            files.filter_map(|file| if let FileSource::Shared(it) = &file.source { Some(&**it) } else { None });
         shared.filter_map(SharedFile::upload_token)
     }
 

@@ -61,7 +61,8 @@ pub fn fill(text: &str, mut value: impl FnMut(Placeholder) -> Result<String, Inv
         // As in JSON's `{{{host}}: 1}`.
         let inner = after.trim_start_matches('{');
         filled += &after[..after.len() - inner.len()];
-        let (name, after) = inner.split_once(CLOSE).ok_or_else(|| Invalid(format!("a {OPEN} is not closed; {ADVICE}")))?;
+        let (name, after) =
+            inner.split_once(CLOSE).ok_or_else(|| Invalid(format!("a {OPEN} is not closed; {ADVICE}")))?;
         let unknown = || {
             let name = String::from_iter(name.chars().take(60));
             Invalid(format!("{OPEN}{}{CLOSE} is not a placeholder; {ADVICE}", name.escape_debug()))

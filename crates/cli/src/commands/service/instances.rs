@@ -67,9 +67,10 @@ impl Lookup {
         };
         Ok(match &self.port {
             _ if common.json => output::json(Vec::from_iter(found.iter().map(show::instance))),
-            Some(port) => {
-                found.iter().filter_map(|it| it.address(port)).try_for_each(|it| output::line(output::printable(&it, false)))
-            }
+            Some(port) => found
+                .iter()
+                .filter_map(|it| it.address(port))
+                .try_for_each(|it| output::line(output::printable(&it, false))),
             None => output::table(["INSTANCE", "HOST", "PORTS"], found.iter().map(row), ""),
         }?)
     }
@@ -96,11 +97,16 @@ impl Signalling {
         let (client, mut outcomes) = (common.client()?, Vec::new());
         for Instance { name, container, .. } in self.target.find(&client, "running", is_running).await? {
             let Some(container) = container else { continue };
-            outcomes.push((name, match client.signal(container, self.signal).await {
-                Ok(()) => Ok(format!("was sent {}", self.signal)),
-                Err(error @ hawser_client::Error::Refused { code: hawser_client::Code::PermissionDenied, .. }) => bail!(error),
-                Err(error) => Err(error.to_string()),
-            }));
+            outcomes.push((
+                name,
+                match client.signal(container, self.signal).await {
+                    Ok(()) => Ok(format!("was sent {}", self.signal)),
+                    Err(error @ hawser_client::Error::Refused { code: hawser_client::Code::PermissionDenied, .. }) => {
+                        bail!(error)
+                    }
+                    Err(error) => Err(error.to_string()),
+                },
+            ));
         }
         report(outcomes, common)
     }
@@ -129,12 +135,16 @@ impl Message {
         // So many at once keep within the usual limit of descriptors.
         for some in found.chunks(256) {
             let sending = Vec::from_iter(some.iter().map(|it| {
-                let (own, address, line) = (host.clone(), it.address(&self.port).unwrap_or_default(), format!("{}\n", self.text));
+                let (own, address, line) =
+                    (host.clone(), it.address(&self.port).unwrap_or_default(), format!("{}\n", self.text));
                 let wait = self.timeout;
                 (it.name.clone(), host.spawn(async move { send_message(&own, &address, line.as_bytes(), wait).await }))
             }));
             for (name, reply) in sending {
-                outcomes.push((name, reply.await.map(|it| String::from_utf8_lossy(&it).into()).map_err(|it| it.to_string())));
+                outcomes.push((
+                    name,
+                    reply.await.map(|it| String::from_utf8_lossy(&it).into()).map_err(|it| it.to_string()),
+                ));
             }
         }
         report(outcomes, common)
@@ -144,16 +154,16 @@ impl Message {
 /// Prints what each instance said, and fails if any was not reached.
 fn report(outcomes: Vec<(InstanceName, Result<String, String>)>, common: &Common) -> Result<()> {
     if common.json {
-        let object = |(name, it): &(InstanceName, Result<String, String>)| {
-            json!({"instance": name.to_string(), "text": it.as_ref().ok(), "error": it.as_ref().err()})
-        };
+        let object = |(name, it): &(InstanceName, Result<String, String>)| json!({"instance": name.to_string(), "text": it.as_ref().ok(), "error": it.as_ref().err()});
         output::json(Vec::from_iter(outcomes.iter().map(object)))?;
     }
     let mut failures = String::new();
     for (name, outcome) in outcomes {
         match outcome {
             Ok(_) if common.json => {}
-            Ok(text) => text.lines().try_for_each(|it| output::line(format_args!("{name} {}", output::printable(it, true))))?,
+            Ok(text) => {
+                text.lines().try_for_each(|it| output::line(format_args!("{name} {}", output::printable(it, true))))?
+            }
             Err(cause) => failures += &format!("\n  {name}: {cause}"),
         }
     }
@@ -203,12 +213,19 @@ impl Logs {
         let report = client.service(service).await?;
         report.select(target.as_deref())?;
         let (application, outputs) = (report.application, vec![Output::Stdout, Output::Stderr]);
-        let query =
-            LogQuery { application, container: None, masters: false, outputs, tail_lines: self.tail, follow: self.follow };
+        let query = LogQuery {
+            application,
+            container: None,
+            masters: false,
+            outputs,
+            tail_lines: self.tail,
+            follow: self.follow,
+        };
         let (mut logs, client) = (client.logs(query).await?, &client.with_patience(None));
         let mut owners = Owners { client, application, by_request: BTreeMap::new(), known: BTreeMap::new() };
         let style = if common.json { Style::Json } else { Style::Prefixed };
-        let (mut printer, mut unreadable) = (Printer::new(style, |_| Output::Stdout, indicatif::ProgressBar::hidden()), String::new());
+        let (mut printer, mut unreadable) =
+            (Printer::new(style, |_| Output::Stdout, indicatif::ProgressBar::hidden()), String::new());
         while let Some(event) = logs.next().await? {
             match event {
                 LogEvent::Data { container, output, bytes, last } => {

@@ -84,7 +84,11 @@ impl Service {
                 let (spec, files) = read(&file)?;
                 if dry_run {
                     let json = || output::json(json!({"name": spec.name.as_str(), "valid": true}));
-                    return Ok(if common.json { json() } else { output::line(format_args!("{} is valid", spec.name)) }?);
+                    return Ok(if common.json {
+                        json()
+                    } else {
+                        output::line(format_args!("{} is valid", spec.name))
+                    }?);
                 }
                 let spec = with_uploads(&common.client()?, spec, files).await?;
                 (spec.name.clone(), ServiceChange::Apply(spec.into()), wait)
@@ -117,7 +121,8 @@ fn read(path: &Path) -> Result<(ServiceSpec, Vec<Files>)> {
     let (ServiceFile { mut spec, needs }, mut all) = (ServiceFile::read(path)?, Vec::new());
     let error = |cause: String| ConfigError { origin: path.display().to_string(), cause };
     for (component, needs) in spec.components.iter_mut().zip(needs) {
-        let mut files = Files::gather(&needs.files).map_err(|it| error(format!("component {}: {it}", component.name)))?;
+        let mut files =
+            Files::gather(&needs.files).map_err(|it| error(format!("component {}: {it}", component.name)))?;
         let (image, launch) = (needs.image.iter(), &mut component.recipe.launch);
         launch.environment.extend(image.flat_map(|image| hawser_node::image_variables(image, &needs.mounts)));
         launch.files = std::mem::take(&mut files.ready);

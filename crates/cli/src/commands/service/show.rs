@@ -27,7 +27,8 @@ pub(super) fn instance(it: &Instance) -> Value {
 }
 
 fn service(it: &ServiceReport) -> Value {
-    let components = it.components.iter().map(|it| json!({"name": it.name.as_str(), "count": it.count, "ready": it.ready}));
+    let components =
+        it.components.iter().map(|it| json!({"name": it.name.as_str(), "count": it.count, "ready": it.ready}));
     json!({
         "name": it.name.as_str(),
         "user": it.user.as_str(),
@@ -73,7 +74,11 @@ pub(super) fn status(report: &ServiceReport, common: &Common) -> io::Result<()> 
         ("changed", output::timestamp(report.changed_at)),
         ("application", report.application.to_string()),
     ];
-    output::table(["", ""], facts.into_iter().filter(|(_, it)| !it.is_empty()).map(|(name, it)| [name.into(), it]), "")?;
+    output::table(
+        ["", ""],
+        facts.into_iter().filter(|(_, it)| !it.is_empty()).map(|(name, it)| [name.into(), it]),
+        "",
+    )?;
     let row = |it: &Instance| {
         let ports = Vec::from_iter(it.ports.iter().map(|(name, number)| format!("{name}={number}"))).join(" ");
         let (node, ports) = it.container.map(|_| (or_empty(it.node.as_ref()), ports)).unwrap_or_default();

@@ -9,7 +9,7 @@ use hawser_model::service::{
 use hawser_model::{ApplicationId, AttemptId, Invalid, NodeState, UnixMs, User};
 use imbl::{OrdMap, Vector};
 
-use crate::{Cluster, Phase, Refusal};
+use crate::{Cluster, Phase, Refusal, StopReason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ServiceRecord {
@@ -69,12 +69,16 @@ impl Cluster {
     pub fn brief(&self, service: &ServiceRecord) -> Brief {
         let is_draining =
             |name: &_| self.node_named(name).is_some_and(|(_, it)| it.state == NodeState::Decommissioning);
+        let master = self.application(service.application).and_then(|it| it.master_container());
+        let home = master.and_then(|it| self.node(it.grant.node)).map(|it| it.spec.name.clone());
+        let nodes = service.instances.values().filter_map(|it| it.node.clone()).chain(home.clone());
         Brief {
             version: service.version,
             spec: service.spec.clone(),
             former: service.former.clone(),
             instances: service.instances.values().cloned().collect(),
-            draining: service.instances.values().filter_map(|it| it.node.clone()).filter(is_draining).collect(),
+            draining: nodes.filter(is_draining).collect(),
+            home,
         }
     }
 
@@ -83,8 +87,11 @@ impl Cluster {
         let Some(id) = instance.container else { return instance.clone() };
         match self.container(id).map(|it| it.phase) {
             None => Instance { state: InstanceState::Waiting, container: None, ..instance.clone() },
+            // A withdrawal spares what has started.
+            Some(Phase::Granted | Phase::Running | Phase::Stopping { reason: StopReason::NeverLaunched, .. }) => {
+                instance.clone()
+            }
             Some(Phase::Stopping { .. }) => Instance { state: InstanceState::Stopping, ..instance.clone() },
-            Some(Phase::Granted | Phase::Running) => instance.clone(),
         }
     }
 

@@ -30,7 +30,7 @@ mirror! { pb:
     Instance { name, state, container, node, host, ports, revision, peers, is_proven, starts, failures, last_failure }
     Standing { version, state, remark }
     Publication { sequence, changed, removed, standing }
-    Brief { version, spec, former, instances, draining }
+    Brief { version, spec, former, instances, home, draining }
     ComponentReport { name, count, ready }
     ServiceReport { name, user, queue, version, changed_at, state, remark, application, live_containers, components,
         instances }

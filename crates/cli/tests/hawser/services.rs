@@ -176,8 +176,8 @@ async fn a_paused_service_holds_nothing_and_keeps_its_definition_and_its_files()
     std::fs::remove_file(cluster.path("large")).unwrap();
 
     // A server fetches only what is needed.
-    let (leader, servers) = (cluster.leader().await, cluster.dev.layout.names(hawser_dev::Kind::Server));
-    let files = cluster.dev.layout.data(servers.iter().find(|it| **it != leader).unwrap()).join("files");
+    let (leader, mut servers) = (cluster.leader().await, cluster.dev.layout.names(hawser_dev::Kind::Server));
+    let files = cluster.dev.layout.data(&servers.find(|it| *it != leader).unwrap()).join("files");
     let kept = || Vec::from_iter(std::fs::read_dir(&files).unwrap().flatten().map(|it| it.path()));
     until(async || kept().iter().any(|it| it.metadata().is_ok_and(|it| it.len() == 1 << 20))).await;
     kept().into_iter().for_each(|it| drop(std::fs::remove_file(it)));
@@ -241,12 +241,16 @@ async fn a_new_master_touches_no_instance_and_a_drain_moves_them_one_at_a_time()
     assert_eq!(containers(&cluster.report("s").await)[..4], containers(&before));
     assert_eq!(cluster.until_lines("starts", 5).await.len(), 5);
 
-    cluster.hawser(&["node", "drain", "node-1", "--deadline", "1h"]).await.ok();
+    let all = cluster.client.details(before.application).await.unwrap().containers;
+    let home = &all.iter().find(|it| it.id.is_master() && it.exit.is_none()).unwrap().node;
+    let drain = cluster.spawn(&["node", "drain", home.as_str(), "--deadline", "1h", "--wait"]);
     let has_moved = |report: &ServiceReport| {
         assert!(report.components[0].ready >= 4, "{report:?}");
-        is_ready(report) && report.instances.iter().all(|it| it.node.as_ref().unwrap().as_str() == "node-2")
+        is_ready(report) && report.instances.iter().all(|it| it.node.as_ref() != Some(home))
     };
     cluster.until_report("s", has_moved).await;
+    finish(drain).await.ok();
+    cluster.service("scale s 1 --wait").await.ok();
 }
 
 #[tokio::test]
@@ -256,7 +260,7 @@ async fn failures_are_restarted_by_policy_and_ever_more_slowly() {
         format!("name = '{name}'\n{more}\ncommand = ['sh', '-c', 'date +%s%3N >> $T/{name}; echo woe >&2; exit 3']")
     };
     let components = [component("again", "backoff = '100ms'"), component("once", "restart = 'Never'")];
-    cluster.apply(&[&components[0], &components[1]], "--wait").await.fails(1, "exit code 3 (woe");
+    cluster.apply(&[&components[0], &components[1]], "--wait").await.fails(1, "exit code 3 (stderr ends: woe)");
     let times = Vec::from_iter(cluster.until_lines("again", 5).await.iter().map(|it| it.parse::<u64>().unwrap()));
     assert!((0..4).all(|at| times[at + 1] - times[at] >= 100 << at), "{times:?}");
     cluster.until_report("s", |it| it.instances[1].state == InstanceState::Failed).await;
@@ -400,7 +404,7 @@ async fn what_no_node_could_hold_is_refused_and_leaves_the_service_as_it_was() {
     cluster.apply(&["name = 'a'\nSLEEPER"], "--wait").await.ok();
     cluster.service("scale s 20").await.ok();
     let crowded =
-        cluster.until_report("s", |it| it.components[0].ready == 8 && it.remark.contains("container: ")).await;
+        cluster.until_report("s", |it| it.components[0].ready == 7 && it.remark.contains("container: ")).await;
     assert_eq!(containers(&crowded)[0], containers(&before)[0]);
     cluster.service("scale s 1 --wait").await.ok();
     until(async || cluster.client.report(before.application).await.unwrap().pending_containers == 0).await;

@@ -57,7 +57,8 @@ async fn next_brief(connection: Connection, known: u64) -> Result<Brief> {
     }
 }
 
-/// Keeps a service as its definition says, until its attempt is over. `connection` must have its master's token.
+/// Keeps a service as its definition says, until its attempt is over, or until it is all that holds up its node's drain
+/// and should exit. `connection` must have its master's token.
 pub async fn run_master(connection: &Connection) -> Result<()> {
     let (connection, host) = (connection.with_patience(None), connection.host());
     let (master, registration) = Master::register(&connection, MasterEndpoint::default()).await?;
@@ -83,6 +84,10 @@ pub async fn run_master(connection: &Connection) -> Result<()> {
         let now = Instant::now();
         let standing = run.roster.advance(now);
         run.publish(standing).await?;
+        if brief.home.as_ref().is_some_and(|home| run.roster.has_left(home)) {
+            tracing::info!("its node is being drained, so it makes way for a master on another");
+            return Ok(());
+        }
         run.start_work();
         // A refusal drops the whole change, so asks go by themselves.
         let has_changes = run.give_back(now);

@@ -35,6 +35,12 @@ impl Roster {
         self.slots.range(name(0)..name(component.count)).map(|(_, slot)| slot)
     }
 
+    /// Whether the node is being drained, and all the instances have moved off it.
+    pub fn has_left(&self, node: &NodeName) -> bool {
+        let is_there = |it: &Slot| it.record.container.is_some() && it.record.node.as_ref() == Some(node);
+        self.draining.contains(node) && !self.slots.values().any(is_there)
+    }
+
     /// Brings the slots one step nearer to the definition, and says how far that is.
     pub fn advance(&mut self, now: Instant) -> Standing {
         let spec = self.definition.spec.clone();

@@ -157,7 +157,9 @@ pub struct Brief {
     pub former: Option<Arc<ServiceSpec>>,
     /// As they were last published.
     pub instances: Vec<Instance>,
-    /// Those of their nodes that are being drained.
+    /// The master's own node.
+    pub home: Option<NodeName>,
+    /// Which of that and the instances' nodes are being drained.
     pub draining: BTreeSet<NodeName>,
 }
 

@@ -60,6 +60,12 @@ impl Cluster {
                 id.cluster_timestamp != self.facts.identity.timestamp || id.number < self.facts.next_application;
             findings.expect(is_counted, id, "ids lie below the next to be issued");
         }
+        for (name, service) in &self.facts.services {
+            findings.expect(service.version <= self.facts.service_ledger.latest, name, "its version has been issued");
+            let is_fit = |it: &Application| !service.is_paused && it.user == service.user;
+            let may_run = self.live(service.application).ok().is_none_or(is_fit);
+            findings.expect(may_run, name, "a service runs as its owner, and not while it is paused");
+        }
         let mut serials = BTreeSet::new();
         for application in self.facts.applications.values() {
             self.check_application(application, &mut findings);

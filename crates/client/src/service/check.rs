@@ -6,6 +6,7 @@ use std::time::Duration;
 use hawser_host::Host;
 use hawser_model::service::{Instance, InstanceState, Readiness};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 /// A ready instance stays so until it has failed this many checks in a row.
@@ -57,8 +58,8 @@ impl Checks {
         Self { readiness, address, unready_since, passing_since: None, misses: 0, told: None }
     }
 
-    /// Waits until there is something new to say.
-    pub async fn next(&mut self, host: &Host) -> Health {
+    /// Waits until there is something new to say. Each check holds one of `sockets`.
+    pub async fn next(&mut self, host: &Host, sockets: &Semaphore) -> Health {
         loop {
             match (&self.told, &self.address) {
                 (None, _) => {}
@@ -66,6 +67,7 @@ impl Checks {
                 (Some(_), None) => sleep(self.readiness.settle).await,
                 (Some(_), Some(_)) => sleep(self.readiness.interval).await,
             }
+            let _socket = sockets.acquire().await;
             let result = match &self.address {
                 None => Ok(()),
                 Some(address) => timeout(CHECK_TIMEOUT, get(host, address, self.readiness.path.as_deref()))

@@ -4,6 +4,7 @@
 //! over finds every running instance in its brief, and a container that is not there was never started.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hawser_api::pb::find_ports_request::Wish;
@@ -13,7 +14,7 @@ use hawser_model::service::{Brief, Instance, InstanceName, InstanceState, Public
 use hawser_model::{
     Ask, Container, ContainerId, Event, Exit, ExitCode, MasterEndpoint, NodeName, NodeState, Place, Registration,
 };
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
 
 use super::calls::stub;
@@ -28,6 +29,8 @@ use crate::{Code, Connection, Error, Master, Result};
 const AVOIDANCE: Duration = Duration::from_secs(2);
 /// However busy it is, the cluster hears from it this often.
 const HEARTBEAT: Duration = Duration::from_millis(500);
+/// So many keep within the usual limit of descriptors.
+const CHECKS_AT_ONCE: usize = 256;
 
 enum News {
     Ports(String, Result<BTreeMap<String, u32>>),
@@ -40,6 +43,7 @@ struct Run {
     master: Master,
     roster: Roster,
     news: mpsc::Sender<(InstanceName, ContainerId, News)>,
+    sockets: Arc<Semaphore>,
     published: BTreeMap<InstanceName, Instance>,
     standing: Standing,
     sequence: u64,
@@ -71,6 +75,7 @@ pub async fn run_master(connection: &Connection) -> Result<()> {
         master,
         roster: Roster::new(&brief, Instant::now()),
         news,
+        sockets: Arc::new(Semaphore::new(CHECKS_AT_ONCE)),
         published: brief.instances.into_iter().map(|it| (it.name.clone(), it)).collect(),
         standing: Standing::default(),
         sequence: 0,
@@ -199,13 +204,12 @@ impl Run {
     /// One that an earlier master started is only checked. If its recipe is forgotten, it stays as it was published.
     fn start_and_check(&self, slot: &Slot) -> Option<Task> {
         let (host, news, record) = (self.host().clone(), self.news.clone(), slot.record.clone());
-        let readiness = match self.roster.definition.revisions.get(&record.revision) {
-            Some(revision) => revision.recipe.readiness.clone(),
-            None => Readiness::of_running(Duration::ZERO),
+        let readiness = match (self.roster.definition.revisions.get(&record.revision), record.state) {
+            (Some(revision), _) => revision.recipe.readiness.clone(),
+            (None, InstanceState::Ready) => Readiness::of_running(Duration::ZERO),
+            (None, _) => return None,
         };
-        if record.state != InstanceState::Ready && !self.roster.definition.revisions.contains_key(&record.revision) {
-            return None;
-        }
+        let sockets = self.sockets.clone();
         let to_start = slot.grant.as_ref().zip(slot.launch.as_ref());
         let (start, id) =
             (to_start.map(|(grant, launch)| self.master.launcher().start(grant, launch)), record.container?);
@@ -216,7 +220,8 @@ impl Run {
                 return drop(news.send((record.name, id, News::NotStarted(error))).await);
             }
             let mut checks = Checks::new(readiness, &record);
-            while news.send((record.name.clone(), id, News::Health(checks.next(&host).await))).await.is_ok() {}
+            while news.send((record.name.clone(), id, News::Health(checks.next(&host, &sockets).await))).await.is_ok() {
+            }
         }))
     }
 

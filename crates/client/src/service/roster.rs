@@ -12,14 +12,26 @@ use tokio::time::Instant;
 use super::definition::{Definition, Peers};
 use super::slot::Slot;
 
+/// No more instances are started while their launches come to this much, so that the master keeps within its memory.
+const SENDING_BYTES: usize = 4 << 20;
+/// What a call takes besides its launch.
+const CALL_BYTES: usize = 32 << 10;
+
 pub(super) struct Roster {
     pub definition: Definition,
     pub slots: BTreeMap<InstanceName, Slot>,
     pub draining: BTreeSet<NodeName>,
+    /// The sum of the slots'.
+    sending_bytes: usize,
 }
 
 /// By revision.
 type AllPeers = BTreeMap<u64, Result<Peers, Invalid>>;
+
+/// Whether what comes after it waits for its end, and not for it to be ready.
+fn must_finish(component: &Component) -> bool {
+    component.restart != Restart::Always && component.recipe.readiness.port.is_none()
+}
 
 impl Roster {
     pub fn new(brief: &Brief, now: Instant) -> Self {
@@ -27,6 +39,7 @@ impl Roster {
             definition: Definition::new(brief),
             slots: brief.instances.iter().map(|it| (it.name.clone(), Slot::new(it.clone(), now))).collect(),
             draining: brief.draining.clone(),
+            sending_bytes: 0,
         }
     }
 
@@ -45,6 +58,7 @@ impl Roster {
     pub fn advance(&mut self, now: Instant) -> Standing {
         let spec = self.definition.spec.clone();
         let mut remarks = Vec::from_iter(self.match_counts(now));
+        self.sending_bytes = self.slots.values().map(|it| it.sending_bytes).sum();
         let revisions = self.definition.revisions.iter();
         let peers = AllPeers::from_iter(revisions.map(|(&id, it)| (id, self.definition.peers(it, &self.slots))));
         for component in &spec.components {
@@ -93,7 +107,11 @@ impl Roster {
     fn roll(&mut self, component: &Component, peers: &AllPeers, now: Instant) -> Option<String> {
         let Definition { spec, current, .. } = &self.definition;
         let revision = current[&component.name];
-        let is_behind = |other: &&Component| self.slots_of(other).any(|it| it.record.revision != current[&other.name]);
+        let is_behind = |other: &&Component| {
+            let is_done =
+                |it: &Instance| if must_finish(other) { it.state == InstanceState::Done } else { it.is_proven };
+            self.slots_of(other).any(|it| it.record.revision != current[&other.name] || !is_done(&it.record))
+        };
         let earlier = component.after.iter().filter_map(|name| spec.component(name).ok()).find(is_behind);
         let is_stalled = self.slots_of(component).any(|it| it.record.revision == revision && it.is_failing());
         let bar = match (earlier, &peers[&revision]) {
@@ -135,7 +153,7 @@ impl Roster {
             return None;
         }
         component.after.iter().filter_map(|name| self.definition.spec.component(name).ok()).find_map(|other| {
-            let must_finish = other.restart != Restart::Always && other.recipe.readiness.port.is_none();
+            let must_finish = must_finish(other);
             let is_there = |it: &Slot| {
                 it.record.state == InstanceState::Done || (it.record.state == InstanceState::Ready && !must_finish)
             };
@@ -160,10 +178,13 @@ impl Roster {
             (InstanceState::Waiting, _, Some(awaited)) => format!("waits for {awaited}"),
             (InstanceState::Waiting, ..) if slot.is_due => "waits for a container".into(),
             (InstanceState::Waiting, ..) => "waits out its backoff".into(),
+            (InstanceState::Placed, ..) if self.sending_bytes >= SENDING_BYTES => "waits for others to start".into(),
             (InstanceState::Placed, Some(Ok(peers)), _) if slot.has_ports => {
                 let recipe = &self.definition.revisions[&slot.record.revision].recipe;
                 match self.definition.launch(recipe, &slot.record, peers) {
                     Ok(launch) => {
+                        slot.sending_bytes = launch.bytes() + CALL_BYTES;
+                        self.sending_bytes += slot.sending_bytes;
                         (slot.record.state, slot.record.peers) = (InstanceState::Unready, peers.hash);
                         (slot.record.starts, slot.launch) = (slot.record.starts + 1, Some(launch));
                     }

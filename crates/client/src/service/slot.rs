@@ -27,6 +27,8 @@ pub(super) struct Slot {
     pub has_ports: bool,
     /// To be sent once the record is published.
     pub launch: Option<LaunchSpec>,
+    /// Until its node has taken that.
+    pub sending_bytes: usize,
     /// Finds its ports, or starts and checks it.
     pub work: Option<Task>,
     pub is_released: bool,
@@ -55,6 +57,7 @@ impl Slot {
             grant: None,
             has_ports: false,
             launch: None,
+            sending_bytes: 0,
             work: None,
             is_released: false,
             is_passing: false,
@@ -107,6 +110,7 @@ impl Slot {
     /// Does nothing if it has no container.
     pub fn stop(&mut self) {
         (self.grant, self.launch, self.work, self.is_passing) = (None, None, None, false);
+        self.sending_bytes = 0;
         if self.record.container.is_some() {
             self.record.state = InstanceState::Stopping;
         }
@@ -126,11 +130,12 @@ impl Slot {
     }
 
     pub fn checked(&mut self, component: &Component, health: Health, now: Instant) {
-        self.is_passing = health == Health::Ready;
+        (self.is_passing, self.sending_bytes) = (health == Health::Ready, 0);
         match health {
             Health::Ready => {
                 (self.record.state, self.record.is_proven) = (InstanceState::Ready, true);
                 self.ready_since.get_or_insert(now);
+                self.hindrance.clear();
                 self.avoided.clear();
             }
             Health::Doubtful => {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hawser_model::limits::{SERVICES, SERVICES_OF_A_USER};
 use hawser_model::service::{Publication, ServiceChange, ServiceSpec, ServiceState, Standing};
-use hawser_model::{ApplicationId, Invalid, QueuePath, QueueTree, User, require};
+use hawser_model::{ApplicationId, Invalid, QueuePath, User, require};
 
 use super::Step;
 use crate::command::{Adjust, Adjustment, ChangeService, Kill, Publish, Submit};
@@ -15,7 +15,7 @@ const KEYS: usize = 1000;
 
 impl Cluster {
     fn check_components_fit(&self, spec: &ServiceSpec, queue: &QueuePath) -> Result<(), Refusal> {
-        let (queues, leaf): (Arc<QueueTree>, _) = self.queues_with(queue)?;
+        let (queues, leaf) = self.queues_with(queue)?;
         let mut wanted = spec.components.iter().filter(|it| it.count > 0);
         wanted.try_for_each(|it| self.check_fits(&queues, leaf, &it.recipe.shape))
     }

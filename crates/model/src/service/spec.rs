@@ -14,7 +14,8 @@ use crate::limits::{COMPONENTS, INSTANCES, PORTS, SERVICE_BYTES, TEXT_BYTES, UPL
 use crate::{FileSource, Invalid, LaunchSpec, LocalFile, MasterSpec, Program, QueuePath, Resources, Shape, Submission};
 use crate::{SharedFile, require};
 
-const MASTER_MEMORY_MB: u64 = 64;
+/// For the largest service. It only talks, so it takes no core.
+const MASTER_MEMORY_MB: u64 = 256;
 /// A master that fails this often in that time will never work.
 const MASTER_ATTEMPTS: u32 = 50;
 const MASTER_FAILURE_WINDOW: Duration = Duration::from_secs(300);

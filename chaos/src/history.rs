@@ -75,6 +75,23 @@ pub enum Event {
         node: String,
         task: Option<u32>,
     },
+    /// A change of the workload's service has taken effect.
+    ServiceReady {
+        version: u64,
+    },
+    /// In these two, `began` is from before the service was started or resumed.
+    TooFewReady {
+        began: usize,
+        ready: u32,
+        least: u32,
+    },
+    /// An instance has another container than this, though nothing about it was changed.
+    InstanceLost {
+        began: usize,
+        #[serde(serialize_with = "text")]
+        container: ContainerId,
+        node: String,
+    },
     Leader {
         term: u64,
         name: String,

@@ -19,6 +19,7 @@ from .rehearsal import rehearsal
 from .rmadmin import rmadmin
 from .schedules import same_shares
 from .storage import STORAGE_CHECKS
+from .storm import storm
 from .tools import COMPAT, Wrong, configure, expect, install, until
 from .yarn import free_ports, node_managers, yarn
 
@@ -294,5 +295,6 @@ CHECKS: dict[str, Check] = {
     "site-settings": site_settings,
     "token-stays-home": token_stays_home,
     "probes": probes,
+    "storm": storm,
     "chaos": under_chaos,
 }

@@ -2,6 +2,7 @@
 
 mod applications;
 mod containers;
+mod services;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +22,7 @@ pub struct Verdict {
     pub reads: u64,
     pub grants: u64,
     pub containers_started: u64,
+    pub service_changes: u64,
     pub elections: u64,
 }
 
@@ -36,12 +38,14 @@ impl Verdict {
                 Event::Read { .. } => verdict.reads += 1,
                 Event::Granted { .. } => verdict.grants += 1,
                 Event::Started { .. } => verdict.containers_started += 1,
+                Event::ServiceReady { .. } => verdict.service_changes += 1,
                 Event::Leader { .. } => verdict.elections += 1,
                 _ => {}
             }
         }
         verdict.violations.extend(applications::check(records, forgets));
         verdict.violations.extend(containers::check(records));
+        verdict.violations.extend(services::check(records));
         verdict.violations.truncate(VIOLATIONS_KEPT);
         verdict
     }
@@ -53,6 +57,7 @@ impl Verdict {
         self.reads += other.reads;
         self.grants += other.grants;
         self.containers_started += other.containers_started;
+        self.service_changes += other.service_changes;
         self.elections += other.elections;
     }
 }

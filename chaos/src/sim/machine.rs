@@ -10,6 +10,7 @@ use hawser_api::stored::JournalEntry;
 use hawser_api::token::Permit;
 use hawser_client::job::{JOB_FILE, Job, run_master};
 use hawser_client::{ClientConfig, Connection, Master};
+use hawser_model::service::ServiceSpec;
 use hawser_model::{
     ApplicationId, Consumption, ContainerId, Exit, ExitCode, FileSource, LaunchSpec, MasterSpec, NodeSpec, Program,
     Resources, Signal,
@@ -192,8 +193,11 @@ async fn run(process: &Process, launch: LaunchSpec) -> anyhow::Result<()> {
         _ => Err(anyhow::anyhow!("the file {name} is missing")),
     };
     let config = ClientConfig::parse(std::str::from_utf8(file(MasterSpec::CONFIG_FILE)?)?)?;
-    let (master, registration) =
-        Master::register(&Connection::open(process.host(), &config), Default::default()).await?;
+    let connection = Connection::open(process.host(), &config);
+    if launch.arguments[0] == ServiceSpec::MASTER_COMMAND {
+        return Ok(hawser_client::service::run_master(&connection).await?);
+    }
+    let (master, registration) = Master::register(&connection, Default::default()).await?;
     Ok(run_master(Job::decode(file(JOB_FILE)?)?, master, registration).await?)
 }
 

@@ -4,6 +4,7 @@ mod auditor;
 mod gangs;
 mod hadoop;
 mod operator;
+mod owner;
 mod people;
 mod uploader;
 
@@ -97,6 +98,7 @@ impl Workload {
         spawn!("submitter", run_jobs);
         spawn!("writer", submit_and_kill);
         spawn!("uploader", upload_and_download);
+        spawn!("owner", keep_a_service);
         spawn!("reader", read_anywhere);
         spawn!("first-gangs", run_gangs);
         spawn!("second-gangs", run_gangs);

@@ -17,8 +17,8 @@ mod principal;
 mod queue;
 mod report;
 mod resources;
-mod terms;
 pub mod service;
+mod terms;
 mod upload;
 mod url;
 

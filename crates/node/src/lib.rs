@@ -18,6 +18,7 @@ mod local;
 mod logs;
 mod machine;
 mod node;
+mod ports;
 mod process;
 mod services;
 mod shuffle;

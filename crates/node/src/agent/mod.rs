@@ -14,7 +14,7 @@ use std::sync::Arc;
 use hawser_api::pb;
 use hawser_api::token::{NodeKey, Permit};
 use hawser_client::Connection;
-use hawser_host::Task;
+use hawser_host::{Host, Task};
 use hawser_model::{ApplicationId, ContainerId, Exit, LaunchSpec, NodeSpec};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc, oneshot};
@@ -58,6 +58,7 @@ pub(crate) struct Window {
 
 /// Dropping it stops the agent, and none of its containers.
 pub struct Agent {
+    host: Host,
     desk: Desk,
     running: Task<Error>,
 }
@@ -85,12 +86,12 @@ impl Agent {
                 error = uplink => error.into(),
             }
         });
-        Ok(Self { desk: Desk { inputs, window, spec: Arc::new(spec) }, running })
+        Ok(Self { host, desk: Desk { inputs, window, spec: Arc::new(spec) }, running })
     }
 
-    /// The service through which native masters start containers.
+    /// The services through which native masters start containers, and find ports for them.
     pub fn routes(&self) -> tonic::service::Routes {
-        crate::launcher::routes(self.desk())
+        crate::launcher::routes(self.desk()).add_service(crate::ports::server(self.host.clone(), self.desk()))
     }
 
     pub fn desk(&self) -> Desk {

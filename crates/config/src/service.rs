@@ -73,6 +73,8 @@ fn component(keys: &mut Keys, folder: &Path) -> Result<Component, ConfigError> {
         shape: Shape { size, partition: keys.optional("label")? },
         templates: templates(keys, folder)?,
         ports: keys.list("ports")?,
+        max_per_node: keys.optional("max-per-node")?,
+        max_per_rack: keys.optional("max-per-rack")?,
         readiness: readiness(keys, &default.recipe.readiness)?,
         launch: default.recipe.launch,
     };

@@ -53,8 +53,8 @@ pub const SERVICE_BYTES: usize = 2 << 20;
 /// These two are for one service.
 pub const COMPONENTS: usize = 32;
 pub const INSTANCES: u32 = 2000;
-/// Of one instance.
-pub const PORTS: usize = 16;
+/// Of one instance. Each may take a constraint, as do the limits for a node and a rack.
+pub const PORTS: usize = CONSTRAINTS - 2;
 /// What a master says of its service, or of an instance's failure.
 pub const REMARK_BYTES: usize = 512;
 

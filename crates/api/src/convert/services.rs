@@ -23,7 +23,7 @@ variants! { pb:
 mirror! { pb:
     ServiceSpec { name, queue, priority, components }
     Component { name, count, recipe, restart, backoff, max_backoff, after, max_unavailable }
-    Recipe { shape, launch, templates, ports, readiness }
+    Recipe { shape, launch, templates, ports, max_per_node, max_per_rack, readiness }
     Port { name, number }
     Readiness { port, path, interval, settle, within }
     InstanceName { component, index }

@@ -292,16 +292,28 @@ async fn logs_follow_restarts_and_signals_reach_the_instances_that_are_named() {
 
 #[tokio::test]
 async fn a_fixed_port_is_waited_for_and_given_to_one_instance_of_a_host() {
-    let cluster = Cluster::with(1, 1, &[]).await;
-    let host = cluster.client.nodes().await.unwrap()[0].spec.host_and_port().0.to_owned();
-    let listener = TcpListener::bind((host, 0)).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    cluster.apply(&[&format!("name = 'a'\ncount = 2\nports = 'own={port}'\nSLEEPER")], "").await.ok();
-    cluster.until_report("s", |it| it.remark.contains(&format!("port {port} is in use on node-1"))).await;
-    drop(listener);
-    let report =
-        cluster.until_report("s", |it| it.remark.contains("has its port on") && it.components[0].ready > 0).await;
-    assert_eq!(report.instances.iter().map(|it| it.starts).sum::<u64>(), 1);
+    // Two nodes of one machine share their ports, which only the master can tell.
+    for (nodes, cause) in [(1, "port="), (2, "has its port on")] {
+        let cluster = Cluster::with(1, nodes, &[]).await;
+        let host = cluster.client.nodes().await.unwrap()[0].spec.host_and_port().0.to_owned();
+        let listener = TcpListener::bind((host, 0)).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        cluster.apply(&[&format!("name = 'a'\ncount = 2\nports = 'own={port}'\nSLEEPER")], "").await.ok();
+        cluster.until_report("s", |it| it.remark.contains(&format!("port {port} is in use on node-"))).await;
+        drop(listener);
+        let report = cluster.until_report("s", |it| it.remark.contains(cause) && it.components[0].ready > 0).await;
+        assert_eq!(report.instances.iter().map(|it| it.starts).sum::<u64>(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_node_gets_no_more_instances_than_the_file_allows() {
+    let cluster = Cluster::with(1, 2, &[]).await;
+    cluster.apply(&["name = 'a'\ncount = 5\nmax-per-node = 2\nSLEEPER"], "").await.ok();
+    let report = cluster.until_report("s", |it| it.components[0].ready >= 4 && it.remark.contains("at most")).await;
+    let mut nodes = Vec::from_iter(report.instances.iter().filter_map(|it| Some(it.node.as_ref()?.as_str())));
+    nodes.sort();
+    assert_eq!(nodes, ["node-1", "node-1", "node-2", "node-2"]);
 }
 
 #[tokio::test]

@@ -1,11 +1,12 @@
 //! A service's definition as its master uses it: which recipe an instance has, and what fills its placeholders.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use hawser_api::{Convert, pb};
 use hawser_model::service::{Brief, ComponentName, Instance, InstanceName, Placeholder, Recipe, ServiceSpec};
-use hawser_model::{AskKey, Invalid, LaunchSpec};
+use hawser_model::{AskKey, Constraint, Invalid, LaunchSpec, Scope, Terms};
 use prost::Message;
 
 use super::slot::Slot;
@@ -26,8 +27,17 @@ pub(super) struct Revision {
 }
 
 impl Revision {
+    /// Its containers are tagged with their component, and with each port that no other on their node may have.
     pub fn key(&self, instance: &InstanceName) -> AskKey {
-        AskKey::new(request_id(instance), self.recipe.shape.clone())
+        let (Recipe { shape, ports, max_per_node, max_per_rack, .. }, own) =
+            (&self.recipe, instance.component.as_str());
+        let mut tags = BTreeSet::from_iter(ports.iter().filter_map(|it| Some(format!("port={}", it.number?))));
+        let mut constraints = Vec::from_iter(tags.iter().map(|port| Constraint::away_from(Scope::Node, port)));
+        for (scope, most) in [(Scope::Node, max_per_node), (Scope::Rack, max_per_rack)] {
+            constraints.extend(most.and_then(NonZeroU32::new).map(|most| Constraint::at_most(most, scope, own)));
+        }
+        tags.extend((!constraints.is_empty()).then(|| own.to_owned()));
+        AskKey::new(request_id(instance), shape.clone()).on(Terms { tags, constraints, ..Terms::default() })
     }
 }
 

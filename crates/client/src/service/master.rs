@@ -120,7 +120,9 @@ pub async fn run_master(connection: &Connection) -> Result<()> {
         match delivery {
             Ok(delivery) => delivery.events.into_iter().for_each(|event| run.take(event)),
             // As when the nodes that could hold it have shrunk. The other instances run on.
-            Err(Error::Refused { code: Code::FailedPrecondition, message }) if !asked.is_empty() => {
+            Err(Error::Refused { code: Code::FailedPrecondition | Code::InvalidArgument, message })
+                if !asked.is_empty() =>
+            {
                 asked.iter().for_each(|name| run.put_off(name, &message));
             }
             Err(error) => return Err(error),

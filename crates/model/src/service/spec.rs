@@ -55,6 +55,9 @@ pub struct Recipe {
     /// More files, by name, which may hold placeholders.
     pub templates: BTreeMap<String, String>,
     pub ports: Vec<Port>,
+    /// How many of the component's instances one node, and one rack, may have.
+    pub max_per_node: Option<u32>,
+    pub max_per_rack: Option<u32>,
     pub readiness: Readiness,
 }
 
@@ -183,6 +186,10 @@ impl Recipe {
     fn validate(&self) -> Result<(), Invalid> {
         self.shape.size.validate()?;
         require!(self.launch.program == Program::Named, "a component runs a program that it names");
+        require!(
+            ![self.max_per_node, self.max_per_rack].contains(&Some(0)),
+            "`max-per-node` and `max-per-rack` are at least 1"
+        );
         require!(self.ports.len() <= PORTS, "a component has at most {PORTS} ports");
         for (at, Port { name, number }) in self.ports.iter().enumerate() {
             require!(word("a port's name", name)? == *name, "a port's name is in lower case, and {name:?} is not");
@@ -212,7 +219,15 @@ impl Component {
         Self {
             name,
             count: 1,
-            recipe: Recipe { shape, launch, templates: BTreeMap::new(), ports: Vec::new(), readiness },
+            recipe: Recipe {
+                shape,
+                launch,
+                templates: BTreeMap::new(),
+                ports: Vec::new(),
+                max_per_node: None,
+                max_per_rack: None,
+                readiness,
+            },
             restart: Restart::Always,
             backoff: second,
             max_backoff: 60 * second,

@@ -13,7 +13,6 @@ use super::Actor;
 use crate::Event;
 
 const NAME: &str = "kept";
-const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 impl Actor {
     /// Its instances take no core, so they keep no task waiting. Whether a second or a millisecond is meant, they outlast
@@ -110,7 +109,7 @@ impl Actor {
                 self.history().add(Event::ServiceReady { version });
                 return Ok(report);
             }
-            sleep(LOOK_EVERY).await;
+            sleep(self.pause() / 2).await;
         }
     }
 }

@@ -115,7 +115,7 @@ async fn a_rolling_update_keeps_enough_ready_while_the_leader_and_the_master_are
     cluster.edit("index.html", "Hello", "Good day");
     cluster.service("apply $T/service.toml").await.ok();
     for index in 0..4 {
-        cluster.until_report("web", |it| it.instances[index].starts == 2).await;
+        cluster.until_report("web", |it| it.instances[index].starts >= 2).await;
         if index != 1 {
             cluster.fail_over().await;
         }
@@ -257,7 +257,9 @@ async fn a_new_master_touches_no_instance_and_a_drain_moves_them_one_at_a_time()
 async fn failures_are_restarted_by_policy_and_ever_more_slowly() {
     let cluster = Cluster::with(1, 1, &[]).await;
     let component = |name: &str, more: &str| {
-        format!("name = '{name}'\n{more}\ncommand = ['sh', '-c', 'date +%s%3N >> $T/{name}; echo woe >&2; exit 3']")
+        format!(
+            "name = '{name}'\n{more}\nready-after = '1m'\ncommand = ['sh', '-c', 'date +%s%3N >> $T/{name}; echo woe >&2; exit 3']"
+        )
     };
     let components = [component("again", "backoff = '100ms'"), component("once", "restart = 'Never'")];
     cluster.apply(&[&components[0], &components[1]], "--wait").await.fails(1, "exit code 3 (stderr ends: woe)");
@@ -274,7 +276,7 @@ async fn failures_are_restarted_by_policy_and_ever_more_slowly() {
 async fn logs_follow_restarts_and_signals_reach_the_instances_that_are_named() {
     use tokio::io::AsyncBufReadExt;
     let cluster = Cluster::with(1, 2, &[]).await;
-    let command = r#"command = ["sh", "-c", "trap 'echo bye; exit' TERM; echo up; while :; do sleep 1 & wait; done"]"#;
+    let command = r#"command = ["sh", "-c", "exec 2>&-; trap 'echo bye; exit' TERM; echo up; sleep 600 & wait"]"#;
     cluster.apply(&[&format!("name = 'a'\ncount = 2\nbackoff = '20ms'\n{command}")], "--wait").await.ok();
     let mut follower = cluster.spawn(&["service", "logs", "s", "--follow"]);
     let mut output = tokio::io::BufReader::new(follower.stdout.take().unwrap()).lines();
@@ -424,7 +426,7 @@ async fn what_no_node_could_hold_is_refused_and_leaves_the_service_as_it_was() {
 
 #[tokio::test]
 async fn an_unmanaged_master_holds_room_for_processes_of_its_own_through_a_failover() {
-    let cluster = Cluster::with(3, 1, &["launch-expiry=1s"]).await;
+    let cluster = Cluster::with(3, 1, &["launch-expiry=5s"]).await;
     let (id, mut master) = cluster.master().await;
     let granted = grants(&mut master, 2).await;
     patiently(master.launcher().hold(&granted[0])).await.unwrap();

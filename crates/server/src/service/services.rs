@@ -122,6 +122,9 @@ impl Service {
 
     pub(crate) async fn signal_instance(&self, caller: &Principal, id: ContainerId, signal: Signal) -> Result<()> {
         let (client, report) = self.owner(caller, id.application()).await?;
+        if self.cluster().application(report.id).is_some_and(|it| it.submission.is_hadoop) {
+            return Err(Invalid(format!("{id} is one of Hadoop's; use `yarn container -signal`")).into());
+        }
         if client.user != report.user {
             let what = format!("send {signal} to {id}, of the user {}", report.user);
             self.commit_audited(&client.user, what, None).await?;

@@ -29,8 +29,8 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         queues: facts.queues.to_wire(),
         former_queues: facts.former_queues.to_wire(),
         queues_version: facts.queues_version,
-        administration: facts.administration.to_wire(),
         service_ledger: facts.service_ledger.to_wire(),
+        administration: facts.administration.to_wire(),
         next_application: facts.next_application,
         next_serial: facts.next_serial.0,
         endings: Vec::from_iter(

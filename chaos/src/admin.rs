@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::time::Duration;
 
 use hawser_client::{Client, Code, Error, MemberWish, Result};
-use hawser_model::{ApplicationFilter, Invalid, NodeEdit, NodeState};
+use hawser_model::{ApplicationFilter, Invalid, NodeEdit, NodeReport, NodeState, require};
 use tokio::time::{sleep, timeout};
 
 use crate::History;
@@ -88,6 +88,16 @@ impl Admin {
             self.history.violation(format_args!("{node} went from {before} to {after} containers while unhealthy"));
         }
         result
+    }
+
+    /// Until the servers know that the node is well, its next illness cannot be told from this one.
+    pub async fn watch_recovery(&self, node: &str) {
+        let is_well = || async {
+            let is_ill = |it: &NodeReport| it.spec.name.as_str() == node && it.state == NodeState::Unhealthy;
+            require!(!self.client.nodes().await?.iter().any(is_ill), "{node} is still UNHEALTHY");
+            Ok(())
+        };
+        self.insist("find a node well again", is_well).await;
     }
 
     /// The backup must be sound, and unless the history `forgets`, hold every application that was there before it.

@@ -207,6 +207,7 @@ impl Strike<'_> {
                 cluster.nodes[target].set_problem(Some("it is a fault".into()));
                 cluster.admin().watch_unhealthy(target, sleep(lasts)).await;
                 cluster.nodes[target].set_problem(None);
+                cluster.admin().watch_recovery(target).await;
             }
             CrashAllServers => {
                 self.servers.iter().for_each(|server| cluster.process(server).kill());

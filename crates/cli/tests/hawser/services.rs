@@ -167,7 +167,7 @@ async fn an_update_stops_at_a_failed_check_and_what_it_has_not_reached_restarts_
 async fn a_paused_service_holds_nothing_and_keeps_its_definition_and_its_files() {
     let cluster = Cluster::with(3, 1, &["snapshot-after-kb=1"]).await;
     std::fs::write(cluster.path("large"), vec![7; 1 << 20]).unwrap();
-    let command = r#"command = ["sh", "-c", "cp large $T/copy-{{index}} && echo $$ >> $T/pids && exec sleep 600"]"#;
+    let command = r#"command = ["sh", "-c", "cat large > $T/copy-{{index}} && echo $$ >> $T/pids && exec sleep 600"]"#;
     cluster.apply(&[&format!("name = 'a'\nfiles = 'large'\nready-after = '50ms'\n{command}")], "--wait").await.ok();
     let pid = cluster.until_lines("pids", 1).await.remove(0);
     cluster.service("pause s --wait").await.ok();

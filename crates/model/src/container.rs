@@ -31,7 +31,10 @@ pub struct Resize {
 
 crate::words! {
     /// Sent to the process group of a container's command.
-    Signal { Quit = "SIGQUIT", Terminate = "SIGTERM", Kill = "SIGKILL" }
+    Signal {
+        Quit = "SIGQUIT", Terminate = "SIGTERM", Kill = "SIGKILL",
+        Hangup = "SIGHUP", Interrupt = "SIGINT", User1 = "SIGUSR1", User2 = "SIGUSR2",
+    }
 }
 
 crate::words! {

@@ -23,7 +23,7 @@ variants! { pb:
     Scope { Node, Rack }
     Unpack { Never, Archive, Pattern }
     Visibility { Public, Private, Application }
-    Signal { Quit, Terminate, Kill }
+    Signal { Quit, Terminate, Kill, Hangup, Interrupt, User1, User2 }
     AttemptState { Scheduled, Launched, Running, Finished, Failed, Killed }
     ApplicationState { Accepted, Running, Finished, Failed, Killed }
     FinalStatus { Undefined, Succeeded, Failed, Killed, Ended }

@@ -276,7 +276,7 @@ async fn failures_are_restarted_by_policy_and_ever_more_slowly() {
 async fn logs_follow_restarts_and_signals_reach_the_instances_that_are_named() {
     use tokio::io::AsyncBufReadExt;
     let cluster = Cluster::with(1, 2, &[]).await;
-    let command = r#"command = ["sh", "-c", "exec 2>&-; trap 'echo bye; exit' TERM; echo up; sleep 600 & wait"]"#;
+    let command = r#"command = ["sh", "-c", "exec 2>&-; trap 'echo bye; exit' TERM HUP; echo up; sleep 600 & wait"]"#;
     cluster.apply(&[&format!("name = 'a'\ncount = 2\nbackoff = '20ms'\n{command}")], "--wait").await.ok();
     let mut follower = cluster.spawn(&["service", "logs", "s", "--follow"]);
     let mut output = tokio::io::BufReader::new(follower.stdout.take().unwrap()).lines();
@@ -285,7 +285,7 @@ async fn logs_follow_restarts_and_signals_reach_the_instances_that_are_named() {
         BTreeSet::from([next().await, next().await])
     };
     assert_eq!(next_two().await, ["a-0 up", "a-1 up"].map(String::from).into());
-    assert_eq!(cluster.service("signal s a-1 SIGTERM").await.ok(), "a-1 was sent SIGTERM\n");
+    assert_eq!(cluster.service("signal s a-1 hup").await.ok(), "a-1 was sent SIGHUP\n");
     assert_eq!(next_two().await, ["a-1 bye", "a-1 up"].map(String::from).into());
     cluster.service("pause s").await.ok();
     assert_eq!(next_two().await, ["a-0 bye", "a-1 bye"].map(String::from).into());

@@ -133,9 +133,8 @@ impl Edge<'_> {
             (is_here && grant.version > 0 && !its_size.fits_in(&grant.key.shape.size)).then_some(())?;
             Signer::new(self.service, &cluster, cluster.application(id.application())?).container(grant)
         };
-        let signals = instructions.signals.into_iter().map(|(id, signal)| pb::SignalRequest {
-            container: id.into(),
-            command: pb::signal_request::Signal::from(signal).into(),
+        let signals = instructions.signals.into_iter().filter_map(|(id, signal)| {
+            Some(pb::SignalRequest { container: id.into(), command: pb::SignalRequest::command_for(signal)? })
         });
         Ok(pb::BeatReply {
             id: status.reply_id.wrapping_add(1) & i32::MAX,

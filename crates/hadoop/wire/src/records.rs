@@ -154,17 +154,27 @@ macro_rules! alike {
 
 alike! {
     FinalStatus, pb::FinalStatus { Undefined, Succeeded, Failed, Killed, Ended }
-    Signal, pb::signal_request::Signal { Quit, Terminate, Kill }
     hawser_model::ApplicationState, pb::ApplicationState { Accepted, Running, Finished, Failed, Killed }
     hawser_model::AttemptState, pb::attempt_report::State { Scheduled, Launched, Running, Finished, Failed, Killed }
     hawser_model::NodeState, pb::NodeState { Running, Lost, Unhealthy, Decommissioning, Decommissioned, New }
     hawser_model::Visibility, pb::file::Visibility { Public, Private, Application }
 }
 
+/// Those that Hadoop has.
+const SIGNALS: [(Signal, pb::signal_request::Signal); 3] = [
+    (Signal::Quit, pb::signal_request::Signal::Quit),
+    (Signal::Terminate, pb::signal_request::Signal::Terminate),
+    (Signal::Kill, pb::signal_request::Signal::Kill),
+];
+
 impl pb::SignalRequest {
+    pub fn command_for(signal: Signal) -> Option<i32> {
+        SIGNALS.into_iter().find(|it| it.0 == signal).map(|it| it.1.into())
+    }
+
     /// An unknown signal must not pass for the first.
     pub fn signal(&self) -> Result<Signal, Invalid> {
-        let known = pb::signal_request::Signal::try_from(self.command);
-        known.map(Into::into).map_err(|_| Invalid(format!("there is no signal command {}", self.command)))
+        let known = SIGNALS.into_iter().find(|it| i32::from(it.1) == self.command);
+        known.map(|it| it.0).ok_or_else(|| Invalid(format!("there is no signal command {}", self.command)))
     }
 }

@@ -149,6 +149,10 @@ impl Executor for Processes {
             Signal::Quit => rustix::process::Signal::QUIT,
             Signal::Terminate => rustix::process::Signal::TERM,
             Signal::Kill => rustix::process::Signal::KILL,
+            Signal::Hangup => rustix::process::Signal::HUP,
+            Signal::Interrupt => rustix::process::Signal::INT,
+            Signal::User1 => rustix::process::Signal::USR1,
+            Signal::User2 => rustix::process::Signal::USR2,
         };
         self.shared.tell(id, &Order::Signal(signal)).map(drop)
     }

@@ -16,7 +16,8 @@ use crate::failure::{Failure, Kind};
 use crate::printer::{Printer, Style};
 use crate::{Common, output};
 
-const SIGNALS: [Signal; 3] = [Signal::Quit, Signal::Terminate, Signal::Kill];
+const SIGNALS: [Signal; 7] =
+    [Signal::Hangup, Signal::Interrupt, Signal::Quit, Signal::Kill, Signal::User1, Signal::User2, Signal::Terminate];
 
 #[derive(Args)]
 struct Target {
@@ -81,7 +82,7 @@ impl Lookup {
 pub struct Signalling {
     #[command(flatten)]
     target: Target,
-    /// As in QUIT or SIGTERM
+    /// As in HUP or SIGTERM
     #[arg(value_parser = signal)]
     signal: Signal,
 }

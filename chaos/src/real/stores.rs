@@ -7,13 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hawser_dev::{Error, Signal};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use walkdir::WalkDir;
 
 use super::RealCluster;
-
-/// A server spends 5 seconds on a record that it cannot find, after all that it has read through a slow file system.
-const VERDICT: Duration = Duration::from_secs(60);
 
 impl RealCluster {
     /// The server must refuse to start, and say why, or else be none the worse. One that refuses gets back its folder
@@ -24,12 +21,11 @@ impl RealCluster {
         fs::create_dir(&kept)?;
         copy_into(&data, &kept)?;
         self.damage(&data)?;
-        let refusal = match timeout(VERDICT, self.restart(server)).await {
+        let refusal = match self.restart(server).await {
             // It listens before it has read its snapshot and its log.
-            Ok(Ok(())) if self.comes_to_answer(server).await? => None,
-            Ok(Ok(()) | Err(Error::Exited { .. })) => Some(self.last_words(server)),
-            Ok(Err(error)) => return Err(error.into()),
-            Err(_) => Some("it neither starts nor exits".into()),
+            Ok(()) if self.comes_to_answer(server).await? => None,
+            Ok(()) | Err(Error::Exited { .. }) => Some(self.last_words(server)),
+            Err(error) => Some(format!("it neither starts nor exits: {error}")),
         };
         if let Some(words) = refusal.as_ref().filter(|words| !words.contains(&*data.to_string_lossy())) {
             self.history().violation(format_args!("{server} refused its store without naming it: {words}"));

@@ -218,7 +218,7 @@ impl DevCluster {
                 let mut command = Command::new(&self.hawser);
                 command.envs(self.environment.get(&site.name).cloned().unwrap_or_default());
                 let mut daemons = self.daemons.lock();
-                daemons.retain_mut(|daemon| daemon.name != site.name || daemon.child.wait().is_err());
+                daemons.extract_if(.., |daemon| daemon.name == site.name).for_each(|mut former| former.reap());
                 daemons.push(Daemon::spawn(command, &self.layout, site, self.lifetime)?);
                 started.push(site);
             }
@@ -293,7 +293,7 @@ impl Drop for DevCluster {
                     drop(process::send(daemon.child.id() as i32, Signal::CONT));
                 }
             }
-            daemons.iter_mut().for_each(|daemon| drop(daemon.child.wait()));
+            daemons.iter_mut().for_each(Daemon::reap);
         }
     }
 }

@@ -20,6 +20,8 @@ pub const UNTIL_STDIN_CLOSES: &str = "until-stdin-closes";
 pub(crate) const POLL_EVERY: Duration = Duration::from_millis(5);
 /// How long a daemon has to heed SIGTERM.
 const TERM_GRACE: Duration = Duration::from_secs(5);
+/// How long one has to stop its containers too.
+const EXIT_GRACE: Duration = Duration::from_secs(30);
 
 /// Whether the process has been dealt a SIGKILL, and is only not gone yet.
 fn is_dying(pid: i32) -> bool {
@@ -76,6 +78,17 @@ impl Daemon {
         // A group of its own keeps the terminal's Ctrl-C and hangup from it.
         let child = command.stdout(log.try_clone()?).stderr(log).process_group(0).spawn()?;
         Ok(Self { name: site.name.clone(), child })
+    }
+
+    /// For one that is ending. If it hangs it is killed, or its parent would hang with it.
+    pub fn reap(&mut self) {
+        let deadline = std::time::Instant::now() + EXIT_GRACE;
+        while matches!(self.child.try_wait(), Ok(None)) {
+            if std::time::Instant::now() >= deadline {
+                return drop(self.child.kill().and_then(|()| self.child.wait()));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// An error if it has exited.

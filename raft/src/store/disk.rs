@@ -38,19 +38,18 @@ impl DiskStore {
         for abandoned in fs::read_dir(&drafts)? {
             fs::remove_file(abandoned?.path())?;
         }
-        let records = Records::open(&folder.join("records"))?;
-        let tally = records.check_against(&folder.join("syncs"))?;
+        let (records, tally) = Records::open(&folder.join("records"), &folder.join("syncs"))?;
         let (commits, queue) = mpsc::channel();
         let thread = std::thread::Builder::new().name("flusher".into()).spawn({
             let records = records.clone();
-            move || flush_until_closed(&records, tally, &queue)
+            move || flush_until_closed(records, tally, &queue)
         })?;
         Ok(Self { folder: folder.to_owned(), records: Mutex::new(records), flusher: Some((commits, thread)) })
     }
 }
 
 /// All the commits that came during one sync share the next.
-fn flush_until_closed(records: &Records, mut tally: Tally, queue: &mpsc::Receiver<Commit>) {
+fn flush_until_closed(records: Records, mut tally: Tally, queue: &mpsc::Receiver<Commit>) {
     // After a failed sync the kernel may have dropped the dirty pages, so a later success would be a lie.
     let mut health: io::Result<()> = Ok(());
     while let Ok(first) = queue.recv() {
@@ -59,6 +58,9 @@ fn flush_until_closed(records: &Records, mut tally: Tally, queue: &mpsc::Receive
         for flushed in waiting {
             flushed(health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())));
         }
+    }
+    if health.is_err() {
+        records.abandon();
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -19,8 +19,13 @@ const RECORDS_PER_LEAF: usize = 8;
 const CACHE_BYTES: usize = 2 << 20;
 /// zstd's fast mode: compression is on the path of every commit.
 const COMPRESSION_LEVEL: i32 = -5;
-/// Five seconds in all, for one record.
-const STUCK_AFTER_WAITS: u32 = 50;
+/// Without a period, sled flushes whenever an iterator is dropped. That could save half a commit, and hide a failed
+/// sync, after which every flush waits for ever.
+const FLUSH_EVERY_MS: usize = usize::MAX;
+/// sled begins by syncing every file system of the machine.
+const LONGEST_OPEN: Duration = Duration::from_secs(30);
+const LONGEST_READ: Duration = Duration::from_secs(5);
+const WAIT: Duration = Duration::from_millis(100);
 /// Carries the number of a sync that adds no record, or that removes some: one of those may have carried the last.
 const MARKER: &[u8] = b"~";
 
@@ -29,12 +34,24 @@ const MARKER: &[u8] = b"~";
 pub(super) struct Records(sled::Db<RECORDS_PER_LEAF>);
 
 impl Records {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    /// Refuses records that are damaged, or have gone back in time.
+    pub fn open(path: &Path, tally_file: &Path) -> io::Result<(Self, Tally)> {
         if !path.try_exists()? {
             Self::create(path)?;
         }
         keep_page_table(&path.join("metadata"))?;
-        Self::open_as_it_is(path)
+        let (records, syncs) = Self::read_all(path.to_owned())?;
+        let file = File::options().create(true).truncate(false).write(true).open(tally_file)?;
+        let at_least = unseal(&[], &std::fs::read(tally_file)?).map_or(0, |(_, syncs)| syncs);
+        if syncs < at_least {
+            return Err(damaged(format_args!("it has lost its last {} syncs", at_least - syncs)));
+        }
+        Ok((records, Tally { file, syncs }))
+    }
+
+    /// For when it has failed. Closing it would flush, which then hangs, or aborts the process.
+    pub fn abandon(self) {
+        std::mem::forget(self);
     }
 
     /// sled does not sync all that it makes for a new database, and could not open that after a power cut.
@@ -54,7 +71,7 @@ impl Records {
     fn open_as_it_is(path: &Path) -> io::Result<Self> {
         let config = sled::Config::new()
             .path(path)
-            .flush_every_ms(None)
+            .flush_every_ms(Some(FLUSH_EVERY_MS))
             .cache_capacity_bytes(CACHE_BYTES)
             .zstd_compression_level(COMPRESSION_LEVEL);
         config.open().map(Self).map_err(plain)
@@ -96,41 +113,33 @@ impl Records {
         })
     }
 
-    /// Gives the latest sync that any record was part of.
+    /// Opens it, and gives the latest sync that any record was part of.
     ///
     /// It reads them all, so that damage is found now and not by a leader. That is done on a thread that can be left
-    /// behind, since sled searches for ever in a tree whose pages no longer fit together.
-    fn read_all(&self) -> io::Result<u64> {
-        let (records, (progress, steps)) = (self.clone(), mpsc::sync_channel(1024));
+    /// behind, since sled searches for ever in a tree whose pages no longer fit together, and does so as it opens too.
+    fn read_all(path: PathBuf) -> io::Result<(Self, u64)> {
+        let (progress, steps) = mpsc::sync_channel(1024);
         let reader = std::thread::spawn(move || {
-            records.0.iter().try_fold(0, |latest, record| {
+            let records = Self::open_as_it_is(&path)?;
+            let _ = progress.send(());
+            let latest = records.0.iter().try_fold(0, |latest, record| {
                 let _ = progress.send(());
                 record.and_then(|(key, sealed)| Ok(unseal(&key, &sealed)?.1.max(latest)))
-            })
+            });
+            latest.map(|latest| (records.clone(), latest)).map_err(plain).inspect_err(|_| records.abandon())
         });
         // In short waits, so that being frozen meanwhile counts as only one.
-        let mut waits = 0;
-        while waits < STUCK_AFTER_WAITS {
-            match steps.recv_timeout(Duration::from_millis(100)) {
-                Ok(()) => waits = 0,
-                Err(RecvTimeoutError::Timeout) => waits += 1,
+        let (mut waited, mut longest) = (Duration::ZERO, LONGEST_OPEN);
+        while waited < longest {
+            match steps.recv_timeout(WAIT) {
+                Ok(()) => (waited, longest) = (Duration::ZERO, LONGEST_READ),
+                Err(RecvTimeoutError::Timeout) => waited += WAIT,
                 Err(RecvTimeoutError::Disconnected) => {
-                    return reader.join().map_err(|_| damaged("it cannot be read"))?.map_err(plain);
+                    return reader.join().map_err(|_| damaged("it cannot be read"))?;
                 }
             }
         }
-        Err(damaged("a record was not found in 5 seconds: its pages do not fit together, or the disk hangs"))
-    }
-
-    /// Refuses records that are damaged, or have gone back in time.
-    pub fn check_against(&self, tally_file: &Path) -> io::Result<Tally> {
-        let file = File::options().create(true).truncate(false).write(true).open(tally_file)?;
-        let (syncs, at_least) =
-            (self.read_all()?, unseal(&[], &std::fs::read(tally_file)?).map_or(0, |(_, syncs)| syncs));
-        if syncs < at_least {
-            return Err(damaged(format_args!("it has lost its last {} syncs", at_least - syncs)));
-        }
-        Ok(Tally { file, syncs })
+        Err(damaged(format_args!("nothing was read in {longest:?}: its pages do not fit together, or a disk hangs")))
     }
 }
 

@@ -92,3 +92,51 @@ fn a_start_that_finds_none_of_sleds_logs_does_not_lose_the_store_for_the_next() 
     put(50..51);
     assert_eq!(DiskStore::open(folder.path()).unwrap().scan(&[0][..]..&[100], 100).unwrap().len(), 51);
 }
+
+fn commit_to(store: &DiskStore, changes: Vec<Change>) {
+    let (flushed, result) = std::sync::mpsc::channel();
+    store.commit(changes, Box::new(move |result| flushed.send(result).unwrap()));
+    result.recv().unwrap().unwrap();
+}
+
+fn files_under(folder: &std::path::Path) -> std::collections::BTreeMap<std::path::PathBuf, Vec<u8>> {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten().filter(|it| it.file_type().is_file());
+    files.map(|it| (it.path().strip_prefix(folder).unwrap().into(), std::fs::read(it.path()).unwrap())).collect()
+}
+
+#[test]
+fn a_scan_saves_nothing_so_it_cannot_save_half_a_commit() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = DiskStore::open(folder.path()).unwrap();
+    let before = files_under(folder.path());
+    store.write(vec![Change::Put("a".into(), "1".into())]).unwrap();
+    assert_eq!(store.scan(&b"a"[..]..b"b", 10).unwrap().len(), 1);
+    assert!(files_under(folder.path()) == before);
+}
+
+/// Pages of every size, most of them freed, so that sled has some to move at its next flush.
+#[test]
+fn a_store_with_any_page_file_overwritten_is_refused_or_whole_and_never_hangs() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = DiskStore::open(folder.path()).unwrap();
+    let value =
+        |key: u8| Vec::from_iter((0..u32::from(key % 16) * 8).map(|at| at.wrapping_mul(at + u32::from(key)) as u8));
+    commit_to(&store, (0..=120).map(|key| Change::Put(vec![key], value(key).into())).collect());
+    commit_to(&store, (0..=100).map(|key| Change::Remove(vec![key])).collect());
+    let files = files_under(folder.path());
+    let mut refusals = 0;
+    for spoiled in files.keys().filter(|path| path.starts_with("records/slabs") && !files[*path].is_empty()) {
+        let copy = tempfile::tempdir().unwrap();
+        for (path, bytes) in &files {
+            std::fs::create_dir_all(copy.path().join(path).parent().unwrap()).unwrap();
+            let bytes = if path == spoiled { &vec![0x5a; bytes.len()] } else { bytes };
+            std::fs::write(copy.path().join(path), bytes).unwrap();
+        }
+        match DiskStore::open(copy.path()) {
+            Ok(store) => assert_eq!(store.scan(&[0][..]..&[121], 200).unwrap().len(), 20, "{spoiled:?}"),
+            Err(error) if error.to_string().contains("nothing was read") => panic!("{spoiled:?}: {error}"),
+            Err(_) => refusals += 1,
+        }
+    }
+    assert!(refusals > 0);
+}

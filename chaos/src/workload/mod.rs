@@ -147,7 +147,9 @@ impl Running {
                     it.used != Resources::default() || it.containers > 0 || it.state != NodeState::Running
                 });
                 left = match (running.first(), nodes.next()) {
-                    (Some(application), _) => format!("{application:?}"),
+                    (Some(application), _) => {
+                        format!("{application:?}, {:?}", client.details(application.id).await?.why)
+                    }
                     (_, Some(node)) => format!("{node:?}"),
                     (None, None) => return self.observer.read_everything().await,
                 };

@@ -33,6 +33,7 @@ pub fn encode(facts: Facts) -> impl Iterator<Item = Chunk> + Send {
         administration: facts.administration.to_wire(),
         next_application: facts.next_application,
         next_serial: facts.next_serial.0,
+        time: facts.time.to_wire(),
         endings: Vec::from_iter(
             facts
                 .endings
@@ -110,6 +111,7 @@ impl Decoder {
                 service_ledger: Convert::from_wire(cluster.service_ledger.unwrap_or_default())?,
                 next_application: cluster.next_application,
                 next_serial: Convert::from_wire(cluster.next_serial)?,
+                time: Convert::from_wire(cluster.time)?,
                 ..Facts::new(Convert::from_wire(cluster.identity)?, Convert::from_wire(cluster.queues)?)
             });
             return Ok(());

@@ -37,7 +37,6 @@ pub(crate) struct Machine {
 struct Applied {
     /// Of the last command applied since the state was restored.
     index: u64,
-    time: Option<UnixMs>,
     cluster: Cluster,
 }
 
@@ -61,7 +60,7 @@ impl Machine {
         let key = SigningKey { lasting: host.random(), passing: host.random() };
         let cluster = Cluster::new(Facts::new(Identity { key, ..Identity::default() }, Default::default()));
         Self {
-            applied: RwLock::new(Applied { index: 0, time: None, cluster }),
+            applied: RwLock::new(Applied { index: 0, cluster }),
             archive: Archive(history),
             writes_history: true,
             leader: watch::Sender::new(None),
@@ -77,10 +76,6 @@ impl Machine {
     /// False on a server that waits to be made a member.
     pub fn has_state(&self) -> bool {
         self.cluster().facts().identity.cluster != Default::default()
-    }
-
-    pub fn last_time(&self) -> Option<UnixMs> {
-        self.applied.read().time
     }
 
     /// Waits for the state as it was at the mark.
@@ -121,7 +116,6 @@ impl StateMachine for Machine {
         let apply = |command| applied.cluster.apply(UnixMs(batch.time_ms), command, &mut effects);
         let results: Results = commands.into_iter().map(apply).collect();
         applied.index = index;
-        applied.time = Some(UnixMs(batch.time_ms));
         check_level(applied.cluster.facts())?;
         // Under the lock, so that whoever sees an application archived finds its record.
         if self.writes_history {
@@ -161,7 +155,7 @@ impl StateMachine for Machine {
         }
         let facts = decoder.finish().map_err(undecodable)?;
         check_level(&facts)?;
-        let restored = Applied { index: 0, time: None, cluster: Cluster::new(facts) };
+        let restored = Applied { index: 0, cluster: Cluster::new(facts) };
         // The old state is freed after the lock is.
         let _old = std::mem::replace(&mut *self.applied.write(), restored);
         Ok(())

@@ -182,6 +182,11 @@ impl Asks {
         edited.into_iter().for_each(|(key, group)| self.put(key, group));
     }
 
+    pub(crate) fn move_times(&mut self, moved: impl Fn(UnixMs) -> UnixMs) {
+        let groups = std::mem::take(&mut self.groups).into_iter();
+        self.groups = groups.map(|(key, group)| (key, Group { since: moved(group.since), ..group })).collect();
+    }
+
     /// Counts a grant against the group, if it still wants one there.
     pub(crate) fn claim(&mut self, key: &AskKey, node: &NodeSpec, locality: Locality) -> bool {
         let Some(group) = self.groups.get_mut(key).filter(|group| group.allows(node, locality)) else { return false };

@@ -1,5 +1,5 @@
 //! Everything that can change the state. Each command is safe to apply twice, except that a second
-//! [`Reserve`] wastes an id, and a [`Submit`] needs its id or its key to be known again.
+//! [`Reserve`] wastes an id, a [`Submit`] needs its id or its key to be known again, and [`MoveClock`] is never repeated.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,7 +71,8 @@ commands! {
     /// The master has been silent for too long, or has not exited after finishing.
     ExpireMaster { attempt: AttemptId }
 
-    /// Part of a plan. `key` is `None` for the master's own container.
+    /// Part of a plan. `key` is `None` for the master's own container. With no spots, it gives up a gang whose timeout has
+    /// passed.
     Place { attempt: AttemptId, key: Option<Arc<AskKey>>, spots: Vec<Spot> }
     /// Part of a plan. Gives a container the larger size that it waits for.
     Grow { container: ContainerId }
@@ -79,7 +80,7 @@ commands! {
     Admit { application: ApplicationId }
     /// Part of a plan. Tells masters that these are about to be preempted, and that those no longer are.
     Warn { doomed: Vec<ContainerId>, reprieved: Vec<ContainerId> }
-    /// Part of a plan. Stops those of them whose masters have been warned.
+    /// Part of a plan. Stops those of them whose masters have been warned, or whose time limits are up.
     Preempt { containers: Vec<ContainerId> }
     /// Withdraws the grants below `before` that have not been launched.
     ExpireGrants { before: GrantSerial }
@@ -110,6 +111,8 @@ commands! {
     BeginMemberChange { change: MemberChange, after: u64 }
     EndMemberChange { number: u64, undone: Option<String> }
     RaiseLevel { level: u32 }
+    /// The clock has jumped `from` one time to that of this entry. Whatever is being timed keeps the time that it has left.
+    MoveClock { from: UnixMs }
     /// Marks the place in the log at which replicas are compared.
     Examine { mark: u64 }
 }

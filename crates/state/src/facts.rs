@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use hawser_model::service::ServiceName;
-use hawser_model::{ApplicationId, ClusterId, Endings, GrantSerial, NodeId, QueuePath, QueueTree, User};
+use hawser_model::{ApplicationId, ClusterId, Endings, GrantSerial, NodeId, QueuePath, QueueTree, UnixMs, User};
 use imbl::{OrdMap, OrdSet, Vector};
 
 use crate::{Administration, Application, Node, ServiceLedger, ServiceRecord};
@@ -13,6 +13,8 @@ use crate::{Administration, Application, Node, ServiceLedger, ServiceRecord};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Facts {
     pub identity: Identity,
+    /// Of the last command that was not refused.
+    pub time: Option<UnixMs>,
     pub queues: Arc<QueueTree>,
     /// As they were before the last change that a person made.
     pub former_queues: Option<Arc<QueueTree>>,
@@ -38,6 +40,7 @@ impl Facts {
     pub fn new(identity: Identity, queues: QueueTree) -> Self {
         Self {
             identity,
+            time: None,
             queues: Arc::new(queues),
             former_queues: None,
             queues_version: 0,

@@ -46,6 +46,7 @@ mirror! { stored:
     BeginMemberChange { change, after }
     EndMemberChange { number, undone }
     RaiseLevel { level }
+    MoveClock { from }
     Examine { mark }
 }
 
@@ -90,6 +91,7 @@ oneof!(
         BeginMemberChange,
         EndMemberChange,
         RaiseLevel,
+        MoveClock,
         Examine
     }
 );

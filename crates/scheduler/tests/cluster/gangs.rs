@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hawser_model::*;
-use hawser_state::command::{Amend, Place as Grants, Spot};
+use hawser_state::command::{Amend, EditNodes, MoveClock, Place as Grants, Spot};
 
 use crate::harness::*;
 
@@ -284,5 +284,42 @@ fn preemption_takes_a_gang_whole_and_makes_room_for_a_whole_one_or_not_at_all() 
             it.settle();
         }
         assert_eq!(it.held(owed), if stopped > 0 { claimed as usize } else { 0 });
+    }
+}
+
+#[test]
+fn whatever_is_being_timed_keeps_the_time_that_it_has_left_when_the_clock_jumps() {
+    const YEAR_MS: u64 = 365 * 86_400_000;
+    let minute = Duration::from_secs(60);
+    for jumps_to in [0, 2 * YEAR_MS] {
+        let mut it = Harness::with_nodes(2, 8);
+        it.now = UnixMs(YEAR_MS);
+        let running = it.wants(limited(60), &[(8, 1)]);
+        let impatient = Gang { timeout: Some(minute), ..Gang::default() };
+        let waiting = it.wants(Terms { gang: Some(impatient), ..Terms::default() }, &[(8, 2)]);
+        let mortal = it.try_submit(Submission { lifetime: Some(minute), ..Submission::default() }).unwrap();
+        let nodes = Vec::from_iter(it.cluster.facts().nodes.iter().map(|node| node.spec.name.clone()));
+        for (node, within) in nodes.into_iter().zip([minute, Drain::UNLIMITED]) {
+            let edit = NodeEdit::Drain { within: Some(within), reason: String::new() };
+            it.apply(EditNodes { nodes: vec![node], edit });
+        }
+        it.pass(20);
+        let (from, used) = (it.now, it.application(running).meter.read(it.now));
+        it.now = UnixMs(jumps_to + 100_000);
+        it.apply(MoveClock { from });
+
+        let due = it.now.after(Duration::from_secs(40));
+        assert_eq!(it.application(mortal).deadline, Some(due));
+        assert_eq!(it.application(running).meter.read(it.now), used);
+        let drains = it.cluster.facts().nodes.iter().map(|node| node.drain.as_ref().unwrap().deadline);
+        assert_eq!(Vec::from_iter(drains), [due, UnixMs(u64::MAX)]);
+        let goes_on = |it: &Harness| {
+            let phase = it.application(running).containers.values().next().map(|container| container.phase);
+            (phase == Some(hawser_state::Phase::Granted), it.application(waiting).attempt.asks.pending() == 2)
+        };
+        it.pass(39);
+        assert_eq!(goes_on(&it), (true, true));
+        it.pass(1);
+        assert_eq!(goes_on(&it), (false, false));
     }
 }

@@ -101,7 +101,7 @@ impl Recovery {
         let remains =
             hawser_raft::replay(&folder.store, Some(&machine)).await.map_err(|it| folder::unusable(data, it))?;
         let facts = machine.cluster().facts().clone();
-        let it = Self { folder, remains, facts, last_heard: machine.last_time() };
+        let it = Self { folder, remains, last_heard: facts.time, facts };
 
         let (prober, others) = (Prober::new(host.clone(), it.folder.identity.clone()), Vec::from_iter(it.others()));
         let ask = || join_all(others.iter().map(|seat| prober.ask(&seat.member.address)));

@@ -8,12 +8,13 @@ use std::time::Duration;
 use hawser_api::{Convert, stored};
 use hawser_model::UnixMs;
 use hawser_raft::NotLeader;
-use hawser_scheduler::Conditions;
+use hawser_scheduler::{Conditions, Scheduler};
 use hawser_state::Command;
 use hawser_state::command::{Acknowledge, SetHosts, TrimHistory};
 use prost::Message;
 use tokio::time::{Instant, sleep_until};
 
+use super::clock::Clock;
 use super::liveness::SWEEP_EVERY;
 use super::proposals::Inbox;
 use super::{Leader, deadlines};
@@ -26,8 +27,16 @@ const ENTRY_BYTES: usize = 1 << 20;
 pub(super) async fn run(service: &Service, leader: &Leader, mut inbox: Inbox) -> Result<(), NotLeader> {
     let mut next_sweep = Instant::now();
     let (mut first, mut woken) = (None, false);
+    let mut clock = Clock::new(service.machine.cluster().facts().time, UnixMs(service.host.unix_ms()), Instant::now());
     loop {
         let (now, time) = (Instant::now(), UnixMs(service.host.unix_ms()));
+        if let Some(jump) = clock.jump(time, now) {
+            tracing::warn!(from = jump.from.0, to = time.0, "the wall clock has jumped");
+            *leader.scheduler.lock() = Scheduler::default();
+            let entry = stored::Batch { time_ms: time.0, commands: vec![Command::from(jump).to_wire()] };
+            service.replica.propose(leader.term, entry.encode_to_vec().into()).await?;
+            continue;
+        }
         let sweeps = now >= next_sweep;
         if sweeps {
             next_sweep = now + SWEEP_EVERY;

@@ -1,6 +1,7 @@
 //! What exists only while this server leads. All of it can be made again from the state, so a new leader has no
 //! recovery phase.
 
+mod clock;
 mod cycle;
 mod deadlines;
 mod links;

@@ -4,6 +4,7 @@ mod administration;
 mod admission;
 mod applications;
 mod attempts;
+mod clock;
 mod containers;
 mod masters;
 mod nodes;
@@ -43,7 +44,7 @@ impl Cluster {
         let mut step = Step { cluster: self, now, effects, touched: BTreeSet::new() };
         let reply = step.run(command);
         step.settle();
-        reply
+        reply.inspect(|_| self.facts.time = Some(now))
     }
 }
 
@@ -88,6 +89,7 @@ impl Step<'_> {
             Command::BeginMemberChange(command) => self.begin_member_change(command).map(done),
             Command::EndMemberChange(command) => self.end_member_change(command).map(done),
             Command::RaiseLevel(command) => self.raise_level(command).map(done),
+            Command::MoveClock(command) => self.move_clock(command).map(done),
             Command::Examine(command) => {
                 self.effects.push(Effect::Examine(command.mark));
                 Ok(Reply::Done)

@@ -6,7 +6,7 @@ use std::path::Path;
 use hawser_api::token;
 use hawser_config::{ConfigError, SiteFile, Token, write_private};
 use hawser_hadoop_wire::{Credentials, tokens};
-use hawser_model::{Invalid, Principal, Url, User};
+use hawser_model::{Invalid, Principal, Url, User, host_and_port};
 
 const TOKEN_FILES: &str = "hadoop.token.files";
 /// Begins the name of every token file that Hawser writes.
@@ -68,8 +68,7 @@ impl Folder {
         self.yarn.set("yarn.resourcemanager.ha.enabled", true);
         self.yarn.set("yarn.resourcemanager.ha.rm-ids", ids.join(","));
         for (id, address) in ids.iter().zip(servers) {
-            self.yarn
-                .set(format!("yarn.resourcemanager.hostname.{id}"), address.rsplit_once(':').unwrap_or_default().0);
+            self.yarn.set(format!("yarn.resourcemanager.hostname.{id}"), host_and_port(address).0);
             ADDRESSES.iter().for_each(|kind| self.yarn.set(format!("yarn.resourcemanager.{kind}.{id}"), address));
         }
         FAILOVER.iter().for_each(|(name, value)| self.yarn.set(*name, value));

@@ -94,6 +94,16 @@ impl Host {
         handle
     }
 
+    /// Waits for a task that goes on to its end even if the caller stops waiting.
+    pub async fn to_the_end<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = io::Result<T>> + Send + 'static,
+    ) -> io::Result<T> {
+        let (done, result) = oneshot::channel();
+        self.detach(async move { drop(done.send(task.await)) });
+        result.await.map_err(io::Error::other)?
+    }
+
     pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,

@@ -31,7 +31,7 @@ pub use delivery::{Container, Delivery, Event, Finished, NodeChange, Registratio
 pub use hadoop::{HadoopLaunch, MasterAccess, Retry, SharedFile, Unpack, Visibility};
 pub use ids::{ApplicationId, AttemptId, ClusterId, ContainerId, Cursor, GrantSerial, Incarnation, NodeId, UnixMs};
 pub use launch::{FileSource, LaunchSpec, LocalFile, Program};
-pub use names::{NodeName, Partition, QueuePath, Rack, User};
+pub use names::{NodeName, Partition, QueuePath, Rack, User, host_and_port};
 pub use node::{Drain, HostLists, NodeEdit, NodeManager, NodeSpec, NodeState, Overrides};
 pub use principal::Principal;
 pub use queue::{

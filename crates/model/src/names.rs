@@ -102,3 +102,9 @@ impl QueuePath {
         self == path || self.as_str() == path.relative()
     }
 }
+
+/// The parts of `host:port`, with 0 for a port that is missing. An IPv6 host keeps its brackets.
+pub fn host_and_port(address: &str) -> (&str, u16) {
+    let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
+    (host, port.parse().unwrap_or(0))
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::limits::{ATTRIBUTES, NAME_BYTES, NODES, TEXT_BYTES, check_length};
-use crate::names::check_name;
+use crate::names::{check_name, host_and_port};
 use crate::terms::check_word;
 use crate::{Invalid, NodeName, Partition, Rack, Resources, UnixMs, require};
 
@@ -53,8 +53,7 @@ impl NodeSpec {
 
     /// The parts of its address. Hadoop's clients know a node by these.
     pub fn host_and_port(&self) -> (&str, u16) {
-        let (host, port) = self.address.rsplit_once(':').unwrap_or((&self.address, ""));
-        (host, port.parse().unwrap_or(0))
+        host_and_port(&self.address)
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {

@@ -55,7 +55,7 @@ impl Planner<'_, '_> {
         }
         let (now, is_forced) = (self.conditions.now, claims.iter().any(|claim| claim.is_forced));
         let needs = Vec::from_iter(needs.into_iter().map(|(node, need)| (node, need, self.endings(node))));
-        let due = needs.iter().filter(|_| !is_forced).try_fold(now, |latest, (node, need, endings)| {
+        let due = needs.iter().try_fold(now, |latest, (node, need, endings)| {
             let (mut lack, mut endings) = (need.less(self.nodes.free(*node)), endings.iter());
             let mut at = latest;
             while lack != Resources::default() {
@@ -77,13 +77,9 @@ impl Planner<'_, '_> {
         self.claims.all.extend(claims);
     }
 
-    pub fn is_backfilling(&self) -> bool {
-        self.lends
-    }
-
     /// Whether a container with this time limit may go on the node, as far as kept room goes.
     pub fn is_in_time(&self, node: NodeId, limit: Option<Duration>) -> bool {
-        let Some(until) = self.lends.then(|| self.kept.get(&node)?.until).flatten() else { return true };
+        let Some(until) = self.is_backfilling.then(|| self.kept.get(&node)?.until).flatten() else { return true };
         limit.is_some_and(|limit| self.conditions.now.after(limit) <= until)
     }
 
@@ -101,7 +97,7 @@ impl Planner<'_, '_> {
         self.kept.retain(|_, kept| kept.until.is_some_and(|until| until > now) && kept.room.memory_mb > 0);
         if !self.kept.is_empty() {
             self.kept.iter().for_each(|(&node, kept)| self.nodes.give(node, &kept.room));
-            self.lends = true;
+            self.is_backfilling = true;
             self.exhausted.clear();
             self.hopeless.clear();
             turns::serve(self, stalls);

@@ -54,7 +54,7 @@ impl<'a> Planner<'a, '_> {
         let is_limited = members.needed().iter().all(|wish| wish.time_limit().is_some());
         let free = self.books.scale.total.less(self.books.used(QueueId::ROOT));
         if size.memory_mb > free.memory_mb
-            || (self.is_backfilling() && !is_limited)
+            || (self.is_backfilling && !is_limited)
             || !self.may_have(application, &members)
         {
             return None;
@@ -63,7 +63,7 @@ impl<'a> Planner<'a, '_> {
         let mut nodes = self.fitter(leaf).put_all(members.needed());
         for &wish in &members.all[members.fewest..] {
             size = size.plus(&wish.shape.size);
-            let is_allowed = self.books.capped_by(leaf, &size).is_none() && !self.is_backfilling();
+            let is_allowed = self.books.capped_by(leaf, &size).is_none() && !self.is_backfilling;
             let Some(nodes) = nodes.as_mut().filter(|_| is_allowed) else { break };
             let Some(node) = self.fitter(leaf).put(wish, &wish.shape.size, None) else { break };
             nodes.push(node);
@@ -84,7 +84,7 @@ impl<'a> Planner<'a, '_> {
     pub fn reserve_for_gang(&mut self, application: &'a Application, gang: &'a Gang) {
         let (leaf, attempt, now) = (self.cluster.queue_of(application), application.attempt.id, self.conditions.now);
         let is_free_to = self.books.queues.scheduling.reserves
-            && !self.is_backfilling()
+            && !self.is_backfilling
             && !self.served_gangs.contains(&(application.id, gang))
             && self.claims.of_gangs == 0
             && self.claims.may_reserve(attempt, now)

@@ -106,7 +106,7 @@ impl<'a> Asker<'a> {
                 } else if is_first {
                     planner.reserve_for_gang(application, gang);
                 }
-            } else if is_allowed && (!planner.is_backfilling() || wish.time_limit().is_some()) {
+            } else if is_allowed && (!planner.is_backfilling || wish.time_limit().is_some()) {
                 if let Some(spot) = search.next(planner, &self.blacklist, self.packs) {
                     planner.grant(wish, leaf, spot, &mut search.place);
                     (search.left, self.room_in_outbox) = (search.left - 1, self.room_in_outbox - 1);
@@ -137,7 +137,7 @@ impl<'a> Search<'a> {
         }
         let (wish, group) = (next?, next?.ask.map(|(_, group)| group));
         // What the first turn has used of the rows is not known in the second.
-        let group = group.filter(|_| !planner.is_backfilling());
+        let group = group.filter(|_| !planner.is_backfilling);
         Some(Self {
             wish,
             left: planner.left(wish),
@@ -202,7 +202,7 @@ impl<'a> Search<'a> {
         let reach = planner.nodes.reach(planner.planned.rack_of(cluster, wish), is_hadoop);
         let node = planner.nodes.find_by(packs, reach, size, |it| is_welcome(planner, it));
         if node.is_none() {
-            let is_plain = blacklist.is_empty() && wish.constraints().is_empty() && !planner.is_backfilling();
+            let is_plain = blacklist.is_empty() && wish.constraints().is_empty() && !planner.is_backfilling;
             planner.exhausted.extend(is_plain.then_some((size, is_hadoop)));
             planner.hopeless.extend(search);
         }

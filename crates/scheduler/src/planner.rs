@@ -32,7 +32,7 @@ pub(crate) struct Planner<'a, 'p> {
     pub served_gangs: BTreeSet<(ApplicationId, &'a Gang)>,
     pub kept: BTreeMap<NodeId, Kept>,
     /// Whether what is kept is on offer, to those who will give it back in time.
-    pub lends: bool,
+    pub is_backfilling: bool,
     /// Sizes for which there is no node to reserve.
     unreservable: BTreeSet<(&'a Resources, bool)>,
     /// The masters that this plan has put on each node.
@@ -56,7 +56,7 @@ impl<'a, 'p> Planner<'a, 'p> {
         let mut nodes = Nodes::new(cluster.index(), partition);
         nodes.hide(conditions.silent);
         let (exhausted, unreservable, masters, claimed) = Default::default();
-        let (hopeless, planned, served_gangs, kept, lends) = Default::default();
+        let (hopeless, planned, served_gangs, kept, is_backfilling) = Default::default();
         Self {
             cluster,
             partition,
@@ -69,7 +69,7 @@ impl<'a, 'p> Planner<'a, 'p> {
             planned,
             served_gangs,
             kept,
-            lends,
+            is_backfilling,
             unreservable,
             masters,
             claimed,
@@ -197,7 +197,7 @@ impl<'a, 'p> Planner<'a, 'p> {
 
     fn may_reserve(&self, size: &Resources, is_hadoop: bool) -> bool {
         self.books.queues.scheduling.reserves
-            && !self.lends
+            && !self.is_backfilling
             && ((self.claims.has_room(self.node_count) && !self.unreservable.contains(&(size, is_hadoop)))
                 || (self.claims.of_gangs == 0 && !self.cluster.index().with_gangs.is_empty()))
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use hawser_config::{Setting, default_dev_folder};
 use hawser_dev::{ClusterSpec, DevCluster, Kind as SiteKind, Lifetime, Site};
-use hawser_model::Mebibytes;
+use hawser_model::{Mebibytes, host_and_port};
 use serde_json::{Value, json};
 
 use crate::Common;
@@ -188,7 +188,7 @@ impl Up {
     fn reconfigure(&self, cluster: &DevCluster, settings: &[Setting]) -> Result<()> {
         let sites = cluster.layout.sites()?;
         let count = |kind| sites.iter().filter(|site| site.kind == kind).count();
-        let first_port = sites.first().and_then(|site| site.address.as_str().rsplit_once(':')?.1.parse().ok());
+        let first_port = sites.first().map(|site| host_and_port(site.address.as_str()).1);
         for (flag, asked, made) in
             [("--servers", self.servers, Some(count(SiteKind::Server) as u16)), ("--port", self.port, first_port)]
         {

@@ -11,6 +11,7 @@ use hawser_host::Task;
 use hawser_model::limits::keep_end;
 use hawser_model::{
     Container, ContainerId, Event, ExitCode, FinalStatus, Finished, Gang, Invalid, LaunchSpec, Registration, Resources,
+    host_and_port,
 };
 use prost::Message;
 use tokio::sync::mpsc;
@@ -152,9 +153,7 @@ impl Run {
     }
 
     fn launch(&self, members: &[Container], rank: usize) -> LaunchSpec {
-        let host = |it: &Container| {
-            it.address.rsplit_once(':').map_or(&*it.address, |it| it.0).trim_matches(['[', ']']).to_owned()
-        };
+        let host = |it: &Container| host_and_port(&it.address).0.trim_matches(['[', ']']).to_owned();
         let (first, size) = (&members[0], members.len());
         // Jobs that run at one time, and the rounds of each, get different ones.
         let port = PORTS.start

@@ -13,6 +13,7 @@ use hawser_host::{Host, Task};
 use hawser_model::service::{Brief, Instance, InstanceName, InstanceState, Publication, Readiness, Standing};
 use hawser_model::{
     Ask, Container, ContainerId, Event, Exit, ExitCode, MasterEndpoint, NodeName, NodeState, Place, Registration,
+    host_and_port,
 };
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until};
@@ -195,7 +196,7 @@ impl Run {
             Wish { number: port.number.or(former).unwrap_or(0), is_required: port.number.is_some() }
         }));
         let finding = self.master.launcher().find_ports(container, wishes);
-        let host = container.address.rsplit_once(':').map_or("", |(host, _)| host).to_owned();
+        let host = host_and_port(&container.address).0.to_owned();
         let (news, name, id) = (self.news.clone(), slot.record.name.clone(), container.id);
         Some(self.host().spawn(async move {
             let found = finding.await.map(|numbers| ports.into_iter().map(|it| it.name).zip(numbers).collect());

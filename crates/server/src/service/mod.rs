@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use hawser_config::ServerSettings;
 use hawser_host::Host;
-use hawser_model::{HostLists, Invalid, User};
+use hawser_model::{HostLists, Invalid, User, host_and_port};
 use hawser_raft::{NotLeader, Replica, ServerId, Store, View};
 use hawser_state::command::Audited;
 use hawser_state::{Cluster, Command, Refusal, Reply};
@@ -114,8 +114,8 @@ impl Service {
         let own = self.settings.hadoop.listen.iter().filter(|it| !it.is_wildcard());
         let mut addresses = Vec::from_iter(own.map(ToString::to_string));
         for member in self.view().borrow().seats.iter().map(|seat| &seat.member.address) {
-            let host = member.rsplit_once(':').map_or("", |(host, _)| host);
-            let ports = self.settings.hadoop.listen.iter().filter_map(|it| Some(it.as_str().rsplit_once(':')?.1));
+            let host = host_and_port(member).0;
+            let ports = self.settings.hadoop.listen.iter().map(|it| host_and_port(it.as_str()).1);
             addresses.extend(std::iter::once(member.clone()).chain(ports.map(|port| format!("{host}:{port}"))));
         }
         addresses

@@ -100,11 +100,8 @@ impl Service {
 
     /// Says whether it is here by now. The fetching outlasts the call.
     pub(crate) async fn keep(self: &Arc<Self>, caller: &Principal) -> Result<bool> {
-        let (service, file, (done, result)) = (self.clone(), named(caller)?, tokio::sync::oneshot::channel());
-        self.host.detach(async move { drop(done.send(service.obtain(file).await)) });
-        match timeout(HOLD, result).await {
-            Ok(Ok(result)) => result.map(|()| true).map_err(Error::Upload),
-            Ok(Err(_)) | Err(_) => Ok(false),
-        }
+        let (service, file) = (self.clone(), named(caller)?);
+        let obtained = timeout(HOLD, self.host.to_the_end(async move { service.obtain(file).await })).await;
+        obtained.map_or(Ok(false), |result| result.map(|()| true).map_err(Error::Upload))
     }
 }

@@ -10,7 +10,7 @@ use hawser_host::Host;
 use hawser_model::{Mebibytes, OwnedUpload, Upload};
 use hawser_raft::{Draft, Store};
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 /// From an offer to the submission that names it. Nothing is removed sooner.
@@ -65,15 +65,16 @@ impl Arrival {
     }
 
     pub async fn keep(self, draft: Box<dyn Draft>) -> io::Result<()> {
-        let (host, (done, result)) = (self.shelf.host.clone(), oneshot::channel());
-        // In a task of its own: a caller that hangs up must not leave a file that nothing counts.
-        host.detach(async move {
+        let host = self.shelf.host.clone();
+        // A caller that hangs up must not leave a file that nothing counts.
+        host.to_the_end(async move {
             let (arrival, name) = (&self, file_name(self.file));
             let _turn = arrival.shelf.turn.lock().await;
-            let kept = arrival.shelf.host.blocking(move || draft.keep_as(&name)).await;
-            drop(done.send(kept.map(|()| _ = arrival.shelf.kept.lock().insert(arrival.file, Instant::now()))));
-        });
-        result.await.map_err(io::Error::other)?
+            arrival.shelf.host.blocking(move || draft.keep_as(&name)).await?;
+            arrival.shelf.kept.lock().insert(arrival.file, Instant::now());
+            Ok(())
+        })
+        .await
     }
 }
 

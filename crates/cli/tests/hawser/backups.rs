@@ -203,7 +203,8 @@ async fn the_folder_and_the_backup_of_every_format_open_whole() {
             all.as_array().unwrap().iter().map(|it| format!("{} {}", it["name"], it["state"]).replace('"', "")),
         );
         let waiting = if is_restored { "waits FAILED" } else { "waits ACCEPTED" };
-        assert_eq!(states, ["succeeds FINISHED", "fails FINISHED", waiting]);
+        assert_eq!(states, ["succeeds FINISHED", "fails FINISHED", waiting, "serves KILLED"]);
+        assert!(cluster.service("status serves").await.ok().contains("PAUSED"));
         let failed = cluster.hawser(&["app", "status", all[1]["id"].as_str().unwrap(), "--json"]).await.json();
         assert_eq!(failed["containers"][1]["exit_code"], 7);
         assert!(cluster.hawser(&["queue", "list"]).await.ok().contains("root.kept"));
@@ -212,6 +213,11 @@ async fn the_folder_and_the_backup_of_every_format_open_whole() {
         assert_eq!((&node["state"], &node["memory_mb"]), (&"DECOMMISSIONED".into(), &4096.into()));
         assert!(lines(cluster.dev.layout.log("node-1")).iter().any(|line| line.contains("incarnation=1")));
         cluster.hawser(&["doctor"]).await.ok();
+        if !is_restored {
+            // A gang, whose tasks need an upload.
+            cluster.hawser(&["node", "resume", "node-1"]).await.ok();
+            cluster.hawser(&["app", "wait", all[2]["id"].as_str().unwrap()]).await.ok();
+        }
     }
 }
 

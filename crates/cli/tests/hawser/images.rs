@@ -113,6 +113,31 @@ async fn a_layout_runs_unprivileged_with_only_its_own_files_through_a_restart() 
 
 #[tokio::test]
 #[ignore = "needs root, runc and busybox-static"]
+async fn a_service_serves_from_an_image() {
+    let layout = tempfile::tempdir().unwrap();
+    make_layout(layout.path());
+    let folder = layout.path().display();
+    let cluster = cluster_for(&[&format!("image-sources={folder}")]).await;
+    // Only the image has the file that the check asks for.
+    let component = format!(
+        r#"name = "web"
+        count = 2
+        image = "oci:{folder}:v1"
+        command = ["httpd", "-f", "-h", "/", "-p", "{{{{host}}}}:{{{{port.http}}}}"]
+        memory = "64M"
+        ports = ["http"]
+        ready-port = "http"
+        ready-path = "/replaced"
+        ready-interval = "50ms""#
+    );
+    cluster.apply(&[&component], "--wait").await.ok();
+    assert_eq!(cluster.service("lookup s --port http").await.ok().lines().count(), 2);
+    cluster.service("delete s --wait").await.ok();
+    until(async || cluster.leftovers().is_empty()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, runc and busybox-static"]
 async fn bad_neighbours_harm_only_themselves_in_images() {
     let layout = tempfile::tempdir().unwrap();
     make_layout(layout.path());

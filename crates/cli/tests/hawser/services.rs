@@ -20,12 +20,12 @@ const SLEEPER: &str = r#"command = ["sh", "-c", "echo $HAWSER_INSTANCE $$ $NOTE 
     backoff = "20ms""#;
 
 impl Cluster {
-    async fn service(&self, arguments: &str) -> Ran {
+    pub async fn service(&self, arguments: &str) -> Ran {
         self.hawser(&Vec::from_iter(["service"].into_iter().chain(arguments.split(' ')))).await
     }
 
     /// Writes the file of a service named `s`, and applies it.
-    async fn apply(&self, components: &[&str], flags: &str) -> Ran {
+    pub async fn apply(&self, components: &[&str], flags: &str) -> Ran {
         let tables = String::from_iter(components.iter().map(|it| format!("[[component]]\n{it}\n")));
         let text = format!("name = 's'\n{tables}").replace("SLEEPER", SLEEPER);
         std::fs::write(self.path("s.toml"), text.replace("$T", self.folder.path().to_str().unwrap())).unwrap();

@@ -16,6 +16,7 @@ mod history;
 mod images;
 mod import;
 mod isolation;
+mod locating;
 mod logs;
 mod members;
 mod node;

@@ -13,6 +13,7 @@ use hawser_api::pb::directory_client::DirectoryClient;
 use hawser_host::{Host, KeepAlive, root_cause};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
@@ -22,6 +23,8 @@ use crate::Error;
 /// Only finds a watched server that has frozen, well before a node that watched it could be lost. A frozen leader is
 /// found by its peers, in under a second.
 const KEEP_ALIVE: KeepAlive = KeepAlive(Duration::from_secs(2));
+/// How long all servers are watched after a doubt. The first to answer may have been removed, and not know it yet.
+const DOUBT_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {
@@ -134,7 +137,8 @@ impl Locator {
     }
 
     pub async fn follow(self: Arc<Self>) {
-        loop {
+        let mut doubts_until = None;
+        'afresh: loop {
             let (mut views, mut stops) = (stream::SelectAll::new(), BTreeMap::new());
             let (second, leader) = loop {
                 for address in self.servers() {
@@ -144,8 +148,18 @@ impl Locator {
                         stop
                     });
                 }
-                let Some((address, view)) = views.next().await else { return };
-                if let Some(leader) = self.learn(&address, view).filter(|leader| *leader != address) {
+                let next = match doubts_until {
+                    Some(until) => timeout_at(until, views.next()).await.ok().flatten(),
+                    None => views.next().await,
+                };
+                let Some((address, view)) = next else {
+                    match doubts_until.take() {
+                        Some(_) => continue 'afresh,
+                        None => return,
+                    }
+                };
+                let leader = self.learn(&address, view);
+                if let Some(leader) = leader.filter(|leader| *leader != address && doubts_until.is_none()) {
                     break (address, leader);
                 }
             };
@@ -159,7 +173,7 @@ impl Locator {
                 let (address, view) = tokio::select! {
                     biased;
                     Some(next) = views.next() => next,
-                    () = self.doubt.notified() => break,
+                    () = self.doubt.notified() => break doubts_until = Some(Instant::now() + DOUBT_FOR),
                 };
                 if self.learn(&address, view).is_none_or(|leader| leader == address) {
                     break;

@@ -56,7 +56,7 @@ impl Backoff {
 
     /// For longer than a failover takes.
     fn has_lasted(&self) -> bool {
-        self.0 >= Duration::from_millis(32)
+        self.0 >= Duration::from_millis(16)
     }
 }
 

@@ -53,6 +53,12 @@ impl Resources {
         self
     }
 
+    /// Far quicker than finding [`Resources::named`] empty.
+    #[inline]
+    pub fn has_named(&self) -> bool {
+        self.named.is_some()
+    }
+
     pub fn named(&self) -> impl Iterator<Item = (&str, u64)> {
         self.named.iter().flat_map(|named| named.iter()).map(|(name, &amount)| (name.as_str(), amount))
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use hawser_model::{Factor, Grant, Order, Partition, Placement, QueueId, QueueTree, Resources, Share, User};
 use hawser_state::Cluster;
-use hawser_state::index::{PartitionLoad, QueueLoad};
+use hawser_state::index::{PartitionLoad, QueueLoad, UserLoad};
 use rustc_hash::FxHashMap;
 
 use crate::Wait;
@@ -36,6 +36,10 @@ struct Account<'a> {
     users: Option<Option<Box<Users<'a>>>>,
 }
 
+fn parent_order(queues: &QueueTree, id: QueueId) -> Order {
+    queues.spec(queues.parent(id).unwrap_or(id)).order()
+}
+
 impl<'a> Books<'a> {
     pub fn new(cluster: &'a Cluster, partition: &Option<Partition>) -> Self {
         let (queues, index) = (cluster.queues(), cluster.index());
@@ -59,15 +63,11 @@ impl<'a> Books<'a> {
         self.queues.inherited(leaf, |it| it.placement) == Some(Placement::Pack)
     }
 
-    fn parent_order(&self, id: QueueId) -> Order {
-        self.queues.spec(self.queues.parent(id).unwrap_or(id)).order()
-    }
-
     fn account(&mut self, id: QueueId) -> &mut Account<'a> {
-        let (is_by_weight, share, all) = (self.parent_order(id).is_by_weight(), &self.shares[id.index()], self.load);
+        let (queues, shares, all) = (self.queues, &self.shares, self.load);
         self.accounts[id.index()].get_or_insert_with(|| {
-            let load = all.queue(id);
-            let owed = if is_by_weight {
+            let (load, share) = (all.queue(id), &shares[id.index()]);
+            let owed = if parent_order(queues, id).is_by_weight() {
                 share.minimum.narrowed(&load.used.plus(&load.pending))
             } else {
                 share.guarantee.clone()
@@ -155,20 +155,24 @@ impl<'a> Books<'a> {
         Some(users.as_mut()?.as_mut()?.usual_limit(&self.scale, &self.shares[leaf.index()], used))
     }
 
-    fn use_and_limit(&mut self, leaf: QueueId, user: &User) -> Option<(Resources, Pair)> {
-        let (usual, users) = (self.usual_user_limit(leaf)?, self.users(leaf)?);
-        Some((users.holder(user).used, users.limit_of(user, usual)))
-    }
-
     /// What the user holds, and the measure of their limit.
     pub fn user_standing(&mut self, leaf: QueueId, user: &User) -> Option<(Resources, f64)> {
-        self.use_and_limit(leaf, user).map(|(used, limit)| (used, self.scale.shares(limit)[0]))
+        let (usual, users) = (self.usual_user_limit(leaf)?, self.users(leaf)?);
+        let (used, limit) = (users.holder(user).used, users.limit_of(user, usual));
+        Some((used, self.scale.shares(limit)[0]))
     }
 
     /// As in YARN, a user who is just at the limit gets one more container.
     pub fn is_over_limit(&mut self, leaf: QueueId, user: &User) -> bool {
-        self.use_and_limit(leaf, user)
-            .is_some_and(|(used, limit)| self.scale.largest(&used).0 > self.scale.shares(limit))
+        self.load.queue(leaf).users.get(user).is_some_and(|its| self.is_over_limit_with(leaf, user, its))
+    }
+
+    /// The same, for a caller that has the user's load at hand.
+    pub fn is_over_limit_with(&mut self, leaf: QueueId, user: &User, its: &UserLoad) -> bool {
+        let Some(usual) = self.usual_user_limit(leaf) else { return false };
+        let Some(users) = self.users(leaf) else { return false };
+        let (used, limit) = (users.used(user, its).clone(), users.limit_of(user, usual));
+        self.scale.largest(&used).0 > self.scale.shares(limit)
     }
 
     /// What the user holds, and the same share of each resource as their limit is of the dominant one.
@@ -210,7 +214,7 @@ impl<'a> Books<'a> {
             }
         }
         let mut basis = self.share(leaf).maximum.clone();
-        match self.parent_order(leaf) {
+        match parent_order(self.queues, leaf) {
             _ if share == Factor::UNLIMITED => return None,
             Order::Fair | Order::Drf if self.fair_share(leaf).memory_mb == 0 => {}
             Order::Fair => basis.memory_mb = self.fair_share(leaf).memory_mb,
@@ -241,7 +245,7 @@ impl<'a> Books<'a> {
 
     /// What it would get if the queues that now have running applications were all busy.
     pub fn fair_share(&mut self, id: QueueId) -> Resources {
-        let Some(parent) = self.queues.parent(id).filter(|_| self.parent_order(id).is_by_weight()) else {
+        let Some(parent) = self.queues.parent(id).filter(|_| parent_order(self.queues, id).is_by_weight()) else {
             return self.share(id).guarantee.narrowed(&self.share(id).maximum);
         };
         let is_active = |id: &QueueId| self.cluster.index().census.queue(*id).admitted > 0;

@@ -109,30 +109,16 @@ impl<'a> Nodes<'a> {
             pools.reverse();
         }
         let (need, suits) = (Room::of(size), |node| size.fits_in(self.free(node)) && accepts(node));
-        let mut promising = pools.into_iter().flatten().filter(|&pool| self.room(pool, Pool::ROOT).may_hold(need));
-        promising.find_map(|pool| self.descend(pool, Pool::ROOT, need, is_better, &suits))
+        pools.into_iter().flatten().find_map(|pool| {
+            let tree = self.index.pools.get(pool);
+            match self.rooms.get(pool.index()) {
+                Some(Changes::All(rooms)) => descend(tree, |position| rooms[position], need, is_better, suits),
+                _ => descend(tree, |position| self.room(pool, position), need, is_better, suits),
+            }
+        })
     }
 
-    fn descend(
-        &self,
-        pool: PoolId,
-        position: usize,
-        need: Room,
-        is_better: impl Fn(Room, Room) -> bool + Copy,
-        suits: &impl Fn(NodeId) -> bool,
-    ) -> Option<NodeId> {
-        let tree = self.index.pools.get(pool);
-        if tree.is_leaf(position) {
-            return tree.node_at(position).filter(|&node| suits(node));
-        }
-        let mut branches = [position * 2, position * 2 + 1].map(|child| (child, self.room(pool, child)));
-        if is_better(branches[1].1, branches[0].1) {
-            branches.reverse();
-        }
-        let mut promising = branches.into_iter().filter(|(_, room)| room.may_hold(need));
-        promising.find_map(|(child, _)| self.descend(pool, child, need, is_better, suits))
-    }
-
+    #[inline]
     fn room(&self, pool: PoolId, position: usize) -> Room {
         let changed = match self.rooms.get(pool.index()) {
             Some(Changes::All(rooms)) => return rooms[position],
@@ -166,5 +152,33 @@ impl<'a> Nodes<'a> {
             }
         }
         self.free.insert(node, free);
+    }
+}
+
+/// The first node that suits, depth first, taking the better branch each time.
+fn descend(
+    tree: &Pool,
+    room: impl Fn(usize) -> Room,
+    need: Room,
+    is_better: impl Fn(Room, Room) -> bool,
+    suits: impl Fn(NodeId) -> bool,
+) -> Option<NodeId> {
+    // A bit for each level on the way down, set where the other branch is still to be tried.
+    let (mut position, mut untried) = (room(Pool::ROOT).may_hold(need).then_some(Pool::ROOT)?, 0u64);
+    loop {
+        if !tree.is_leaf(position) {
+            // Which way it goes cannot be foreseen, so this has no jump that depends on it.
+            let (left, right) = (room(position * 2), room(position * 2 + 1));
+            let (fits_left, fits_right) = (left.may_hold(need), right.may_hold(need));
+            if fits_left | fits_right {
+                position = position * 2 + usize::from(fits_right & (!fits_left | is_better(right, left)));
+                untried = untried << 1 | u64::from(fits_left & fits_right);
+                continue;
+            }
+        } else if let Some(node) = tree.node_at(position).filter(|&node| suits(node)) {
+            return Some(node);
+        }
+        let levels = (untried != 0).then(|| untried.trailing_zeros())?;
+        (position, untried) = (position >> levels ^ 1, untried >> levels ^ 1);
     }
 }

@@ -76,7 +76,8 @@ struct Drf;
 impl Policy for Drf {
     fn key(&self, it: &Standing<'_>, scale: &Scale) -> Key {
         let (shares, dominant) = scale.largest(it.used);
-        by_weight(it, shares, scale.worth(dominant, it.owed.get(dominant)))
+        let is_owed = *it.owed != Resources::default();
+        by_weight(it, shares, if is_owed { scale.worth(dominant, it.owed.get(dominant)) } else { 0.0 })
     }
 }
 
@@ -116,11 +117,15 @@ impl Scale {
 
     /// The two largest shares, and the resource of the first.
     pub fn largest<'a>(&self, amount: &'a Resources) -> ([f64; 2], &'a str) {
-        let vcores = (Resources::VCORES, amount.vcores as f64 * self.vcore);
-        let others = std::iter::once(vcores).chain(amount.named().map(|(name, it)| (name, self.worth(name, it))));
-        others.fold(([amount.memory_mb as f64, 0.0], Resources::MEMORY), |([most, next], dominant), (name, share)| {
+        let with = |([most, next], dominant): ([f64; 2], &'a str), name, share: f64| {
             if share > most { ([share, most], name) } else { ([most, next.max(share)], dominant) }
-        })
+        };
+        let memory = ([amount.memory_mb as f64, 0.0], Resources::MEMORY);
+        let mut largest = with(memory, Resources::VCORES, amount.vcores as f64 * self.vcore);
+        if amount.has_named() {
+            largest = amount.named().fold(largest, |largest, (name, it)| with(largest, name, self.worth(name, it)));
+        }
+        largest
     }
 
     /// Of memory and vcores, the larger first.

@@ -14,7 +14,7 @@ pub(crate) struct Stalls {
     stamp: u64,
     /// By `QueueId`: the stamp of its load when it was last judged, and whether it was stalled.
     verdicts: Vec<(u64, bool)>,
-    /// They had a turn in the last plan, and got nothing. Children come before their parents.
+    /// In the last plan they had a turn for which there was nothing. Children come before their parents.
     suspects: Vec<QueueId>,
 }
 
@@ -41,7 +41,7 @@ impl Stalls {
                 false if self.verdicts[id.index()].0 == load.stamp.number() => continue,
                 // Only what depends on nothing outside the leaf counts here.
                 false => load.users.iter().all(|(user, its)| {
-                    books.is_over_limit(id, user)
+                    books.is_over_limit_with(id, user, its)
                         || its.lines.keys().all(|want| {
                             let own_masters = |bar| matches!(bar, Wait::MasterShare { user: Some(_), .. });
                             books.is_capped(id, &want.size)

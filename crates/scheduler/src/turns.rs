@@ -29,7 +29,11 @@ pub(crate) fn serve(planner: &mut Planner<'_, '_>, stalls: &mut Stalls) {
     let least = least.map(|it| if planner.books.load.wants.len() > 64 { Resources::new(it.memory_mb, 0) } else { it });
     let Some(least) = least.filter(|_| !stalls.is_known(&planner.books, QueueId::ROOT)) else { return };
     let (mut root, mut walk) = (Branch::Unopened(QueueId::ROOT), Walk { stalls, least, askers: Vec::new() });
-    while !planner.is_over() && root.grant_one(planner, &mut walk) {}
+    while !planner.is_over() {
+        if !root.grant_one(planner, &mut walk) {
+            return walk.stalls.suspect(QueueId::ROOT);
+        }
+    }
 }
 
 /// What all branches share.
@@ -71,11 +75,7 @@ impl<'a> Branch<'a> {
         match self {
             &mut Self::Unopened(id) => {
                 *self = Self::open(id, planner, walk);
-                let has_granted = self.grant_one(planner, walk);
-                if !has_granted {
-                    walk.stalls.suspect(id);
-                }
-                has_granted
+                self.grant_one(planner, walk)
             }
             Self::Leaf(leaf) => leaf.grant_one(planner, &mut walk.askers),
             Self::Parent { policy, children, turns } => {
@@ -85,6 +85,7 @@ impl<'a> Branch<'a> {
                         turn.0.0 = planner.books.key(*id, *policy);
                         return true;
                     }
+                    walk.stalls.suspect(*id);
                     PeekMut::pop(turn);
                 }
                 false
@@ -99,7 +100,7 @@ struct Leaf<'a> {
     /// Each user stands where their first application does.
     turns: Heap<(Turn, usize)>,
     /// Users who are over their limit, which rises as others get their part; and the limit that held them.
-    parked: Vec<(Turn, usize)>,
+    parked: Vec<usize>,
     parked_at: Option<Pair>,
 }
 
@@ -153,34 +154,55 @@ impl<'a> Member<'a> {
 
 impl<'a> Leaf<'a> {
     fn open(leaf: QueueId, policy: &'static dyn Policy, planner: &mut Planner<'a, '_>) -> Self {
-        let (rules, mut members, mut turns) = (Rules { leaf, policy }, Vec::new(), Vec::new());
+        let (rules, users) = (Rules { leaf, policy }, &planner.books.load.queue(leaf).users);
+        let (mut members, mut parked) = (Vec::with_capacity(users.len()), Vec::new());
+        for (user, load) in users.iter().filter(|(_, load)| load.waiting > 0) {
+            parked.extend(planner.books.is_over_limit_with(leaf, user, load).then_some(members.len()));
+            members.push(Member { user, load, lines: None, turns: Heap::new() });
+        }
+        // None of them is in the cache. A loop that does nothing else lets the processor fetch many at once.
+        let mut lines = Vec::with_capacity((members.len() - parked.len()) * 2);
+        for (at, member) in members.iter().enumerate().filter(|(at, _)| parked.binary_search(at).is_err()) {
+            lines.extend(member.load.lines.iter().map(|(want, line)| (at, want, line.iter().peekable())));
+        }
+        lines.retain_mut(|(_, _, line)| line.peek().is_some());
         let looked_at = if policy.follows_rank() { 1 } else { usize::MAX };
-        for (user, load) in &planner.books.load.queue(leaf).users {
-            let mut first = None;
-            for (want, line) in &load.lines {
-                if rules.may_serve(planner, user, want) {
-                    let its = line.iter().take(looked_at).map(|(rank, used)| rules.turn(planner, *rank, used));
+        let mut turns = Vec::with_capacity(members.len());
+        for its_lines in lines.chunk_by_mut(|one, other| one.0 == other.0) {
+            let (at, mut first) = (its_lines[0].0, None);
+            for (_, want, line) in its_lines {
+                if rules.may_serve(planner, members[at].user, want) {
+                    let its = line.take(looked_at).map(|(rank, used)| rules.turn(planner, *rank, used));
                     first = its.chain(first).min();
                 }
             }
-            if let Some(first) = first {
-                turns.push(Reverse((first, members.len())));
-                members.push(Member { user, load, lines: None, turns: Heap::new() });
-            }
+            turns.extend(first.map(|first| Reverse((first, at))));
         }
-        Self { rules, members, turns: turns.into(), parked: Vec::new(), parked_at: None }
+        Self { rules, members, turns: turns.into(), parked, parked_at: planner.books.usual_user_limit(leaf) }
+    }
+
+    /// Gives a turn to those whom the limit no longer holds.
+    fn unpark(&mut self, planner: &mut Planner<'a, '_>) {
+        let Self { rules, members, turns, parked, parked_at } = self;
+        let limit = planner.books.usual_user_limit(rules.leaf);
+        if std::mem::replace(parked_at, limit) != limit {
+            parked.retain(|&at| {
+                let is_held = planner.books.is_over_limit_with(rules.leaf, members[at].user, members[at].load);
+                if !is_held {
+                    turns.extend(members[at].next_turn(*rules, planner).map(|turn| Reverse((turn, at))));
+                }
+                is_held
+            });
+        }
     }
 
     fn grant_one(&mut self, planner: &mut Planner<'a, '_>, askers: &mut Vec<Asker<'a>>) -> bool {
         let (rules, leaf) = (self.rules, self.rules.leaf);
-        if !self.parked.is_empty() && planner.books.usual_user_limit(leaf) != self.parked_at {
-            self.turns.extend(self.parked.drain(..).map(Reverse));
-        }
+        self.unpark(planner);
         while let Some(Reverse((expected, at))) = self.turns.pop() {
             let member = &mut self.members[at];
-            if planner.books.is_over_limit(leaf, member.user) {
-                self.parked.push((expected, at));
-                self.parked_at = planner.books.usual_user_limit(leaf);
+            if planner.books.is_over_limit_with(leaf, member.user, member.load) {
+                self.parked.push(at);
                 continue;
             }
             let mut has_granted = false;

@@ -1,7 +1,7 @@
 //! The limit on each user in one leaf, as YARN works it out, to the container.
 
 use hawser_model::{Factor, QueueId, QueueTree, Resources, Share, User};
-use hawser_state::index::QueueLoad;
+use hawser_state::index::{QueueLoad, UserLoad};
 use rustc_hash::FxHashMap;
 
 use crate::books::HAIR;
@@ -84,6 +84,11 @@ impl<'a> Users<'a> {
 
     pub fn holder(&self, user: &User) -> Holder {
         self.changed.get(user).cloned().unwrap_or_else(|| Holder::of(self.load, user))
+    }
+
+    /// `its` is their load before the plan.
+    pub fn used<'b>(&'b self, user: &User, its: &'b UserLoad) -> &'b Resources {
+        self.changed.get(user).map_or(&its.used, |holder| &holder.used)
     }
 
     /// `shift` changes an amount if its flag is set.

@@ -25,7 +25,7 @@ impl Room {
             memory_mb: free.memory_mb,
             memory_beside_a_vcore_mb: if free.vcores > 0 { free.memory_mb } else { 0 },
             vcores: free.vcores,
-            named: free.named().fold(0, |sum, (_, amount)| sum.saturating_add(amount)),
+            named: if free.has_named() { free.named().map(|it| it.1).fold(0, u64::saturating_add) } else { 0 },
         }
     }
 
@@ -42,7 +42,10 @@ impl Room {
 
     #[inline]
     pub fn may_hold(self, need: Self) -> bool {
-        self.widened(need) == self
+        (self.memory_mb >= need.memory_mb)
+            & (self.memory_beside_a_vcore_mb >= need.memory_beside_a_vcore_mb)
+            & (self.vcores >= need.vcores)
+            & (self.named >= need.named)
     }
 }
 

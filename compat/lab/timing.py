@@ -34,14 +34,16 @@ def compare(binary: Path, root: Path, names: list[str], repeats: int) -> bool:
             RECIPES[name].run(job)
             return time.monotonic() - began
 
-        for conf in confs:
-            # So that YARN's daemons are warm, and the jars are in the page cache.
-            Job(root, conf).program("Probe", "tasks", 30)
-        for name in names:
+        def time_both(name: str, work: str) -> bool:
             times = [[seconds(name, conf) for conf in confs] for _ in range(repeats)]
             on_yarn, on_hawser = (statistics.median(column) for column in zip(*times, strict=True))
             most = MOST_SHARE.get(name, 1)
-            met += [row(name, f"{on_yarn:.1f} s", f"{on_hawser:.1f} s", f"x {most}", on_hawser <= on_yarn * most)]
+            return row(work, f"{on_yarn:.1f} s", f"{on_hawser:.1f} s", f"x {most}", on_hawser <= on_yarn * most)
+
+        for conf in confs:
+            # So that YARN's daemons are warm, and the jars are in the page cache.
+            Job(root, conf).program("Probe", "tasks", 30)
+        met += [time_both(name, name) for name in names]
 
         probes = [
             ("ask to grant, ms", "p50_ms", ["grant", "60"]),
@@ -51,6 +53,12 @@ def compare(binary: Path, root: Path, names: list[str], repeats: int) -> bool:
         for work, key, mode in probes:
             on_yarn, on_hawser = (json.loads(Job(root, conf).program("Probe", *mode))[key] for conf in confs)
             row(work, str(on_yarn), str(on_hawser), "")
+
+        if "shell-50" in names:
+            # YARN's defaults do not count vcores. With this many, they hold back neither side.
+            for node in cluster.ask("node", "list"):
+                cluster.ask("node", "resize", node["name"], "--vcores", 32)
+            met += [time_both("shell-50", "shell-50, 32 vcores a node")]
 
     pauses = []
     with hawser(binary, root / "failover") as cluster:

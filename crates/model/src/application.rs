@@ -67,6 +67,8 @@ pub struct Submission {
     pub needs: Option<Shape>,
     /// If it will need several of those at once, how many. Its master is placed only where that leaves them room.
     pub needs_at_once: u32,
+    /// The terms on which it will ask for them, so that only room that meets those counts.
+    pub needs_terms: Option<crate::Terms>,
     /// It is killed this long after it was submitted.
     pub lifetime: Option<Duration>,
     /// Its master speaks Hadoop's protocols and not ours, so stock NodeManagers can run its containers too.
@@ -103,6 +105,7 @@ impl Submission {
                 "the file name {reserved} is reserved"
             );
         }
+        self.needs_terms.iter().try_for_each(crate::Terms::validate)?;
         self.needs.iter().try_for_each(|shape| shape.size.validate())
     }
 }

@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 
-use hawser_model::{Factor, Grant, Order, Partition, Placement, QueueId, QueueTree, Resources, Share, User};
-use hawser_state::Cluster;
+use hawser_model::{Factor, Grant, Order, Partition, Placement, QueueId, QueueTree, Resources, Shape, Share, User};
 use hawser_state::index::{PartitionLoad, QueueLoad, UserLoad};
+use hawser_state::{Application, Cluster};
 use rustc_hash::FxHashMap;
 
 use crate::Wait;
+use crate::claims::Wish;
+use crate::fitting::size_of;
 use crate::order::{Key, Policy, Scale, Standing};
 use crate::users::{Pair, Users};
 
@@ -178,8 +180,7 @@ impl<'a> Books<'a> {
     /// What the user holds, and the same share of each resource as their limit is of the dominant one.
     fn user_amounts(&mut self, leaf: QueueId, user: &User) -> Option<(Resources, Resources)> {
         let (used, limit) = self.user_standing(leaf, user)?;
-        let part = limit / self.scale.total.memory_mb.max(1) as f64;
-        Some((used, self.scale.total.map(|_, amount| (amount as f64 * part).round() as u64)))
+        Some((used, self.scale.like_all(limit)))
     }
 
     pub fn user_headroom(&mut self, leaf: QueueId, user: &User) -> Option<Resources> {
@@ -223,6 +224,36 @@ impl<'a> Books<'a> {
         }
         let limit = limit_of(&basis, share);
         is_over(&used, &limit).then_some(Wait::MasterShare { user: None, limit, used, asked })
+    }
+
+    /// A maximum that leaves no room for what the application needs, beside its master and the others there.
+    pub fn bar_to_need(&self, application: &Application, master: &Shape) -> Option<Wait> {
+        let submission = &application.submission;
+        let need = submission.needs.as_ref().filter(|need| need.partition == master.partition)?;
+        let asked = need.size.times(submission.needs_at_once.max(1).into()).plus(&master.size);
+        self.queues.chain(self.cluster.queue_of(application)).find_map(|id| {
+            let (share, account) = (self.share(id), self.accounts[id.index()].as_ref());
+            let used = account.map_or(&self.load.queue(id).used_by_masters, |it| &it.used_by_masters).clone();
+            share.cap.as_ref().filter(|cap| !used.plus(&asked).fits_in(cap))?;
+            let (queue, maximum) = (self.queues.spec(id).path.clone(), share.maximum.clone());
+            Some(Wait::QueueMaximum { queue, used, maximum, asked: asked.clone() })
+        })
+    }
+
+    /// [`Books::bar`], for containers that come at once.
+    pub fn bar_to_all(&mut self, leaf: QueueId, user: &User, wishes: &[Wish<'_>]) -> Option<Wait> {
+        self.bar(leaf, user, &size_of(wishes), false).or_else(|| self.user_bar_to_all(leaf, user, wishes))
+    }
+
+    /// They may pass a limit that follows what other users hold, or those could starve them. The most that any user may
+    /// have they pass as others do: by the last container.
+    pub fn user_bar_to_all(&mut self, leaf: QueueId, user: &User, wishes: &[Wish<'_>]) -> Option<Wait> {
+        self.users(leaf)?;
+        let (users, scale) = (self.accounts[leaf.index()].as_ref()?.users.as_ref()?.as_ref()?, &self.scale);
+        let most = scale.shares(users.limit_of(user, users.ceiling(scale, self.share(leaf))));
+        let (used, asked) = (users.holder(user).used, size_of(wishes));
+        let is_over = scale.largest(&used.plus(&asked).less(&wishes.last()?.shape.size)).0 > most;
+        is_over.then(|| Wait::GangOverUserLimit { user: user.clone(), used, asked, limit: scale.like_all(most[0]) })
     }
 
     /// Every limit but those of the nodes.

@@ -168,13 +168,13 @@ impl Claims {
             let count = counts.entry((claim.attempt, wish.ask.map(|(key, _)| key))).or_insert(0);
             // One that is sure to be met need not lapse.
             let is_on_its_way = claim.due.is_some_and(|due| now < due.after(FIRST_SPAN));
-            let is_good = match claim.is_forced {
+            let is_in_force = is_on_its_way || self.waits.get(&claim.attempt).is_some_and(|wait| holds(wait.0, now));
+            // A gang may be waiting for masters to go.
+            let could_be_met = match claim.is_forced || claim.gang().is_some() {
                 true => wish.could_use(cluster, conditions, claim.node),
-                false => {
-                    wish.could_wait_for(cluster, conditions, claim.node)
-                        && (is_on_its_way || self.waits.get(&claim.attempt).is_some_and(|wait| holds(wait.0, now)))
-                }
+                false => wish.could_wait_for(cluster, conditions, claim.node),
             };
+            let is_good = could_be_met && (claim.is_forced || is_in_force);
             let is_good = is_good && (claim.gang().is_some() || Planned::default().allows(cluster, wish, claim.node));
             *count += u32::from(is_good);
             is_good && *count <= wish.count()

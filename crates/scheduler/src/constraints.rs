@@ -61,6 +61,11 @@ impl Planned {
         })
     }
 
+    /// Whether they must share a rack, and none has been chosen.
+    pub fn chooses_rack(&self, cluster: &Cluster, wishes: &[Wish<'_>]) -> bool {
+        wishes.iter().any(|&wish| self.founding(cluster, wish).is_some_and(|it| it.scope == Scope::Rack))
+    }
+
     /// A constraint of the wish to be together with containers of which there is none yet, so that it chooses for all.
     pub fn founding<'a>(&self, cluster: &Cluster, wish: Wish<'a>) -> Option<&'a Together> {
         let together =

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hawser_model::{Locality, NodeId, NodeState, QueueId, Resources, UnixMs, Why};
+use hawser_model::{Constraint, Locality, NodeId, NodeState, QueueId, Resources, UnixMs, Why};
 use hawser_state::{Application, Cluster, Phase, Stage};
 
 use crate::admission::Gate;
 use crate::books::Books;
 use crate::claims::Wish;
 use crate::constraints::Planned;
-use crate::fitting::{Fitter, Members, Prospect, size_of};
+use crate::fitting::{Fitter, Members, Prospect};
 use crate::leeway::Leeway;
 use crate::nodes::Nodes;
 use crate::placement::delay_left;
@@ -69,6 +69,9 @@ impl Scheduler {
             Ok(()) | Err(Some(_)) => GangProspect::Later,
             Err(None) => match self.survey(cluster, wish, conditions) {
                 none_at_all @ Wait::NoNodeFits { nearest: None, .. } => return none_at_all,
+                _ if wish.constraints().iter().any(|it| matches!(it, Constraint::Count(it) if it.of_anyone)) => {
+                    GangProspect::Constrained
+                }
                 _ => GangProspect::Never,
             },
         };
@@ -101,8 +104,13 @@ impl Scheduler {
             let claim = own_claim()?;
             Some(Wait::Claimed { node: cluster.node(claim.node)?.spec.name.clone(), is_forced: claim.is_forced })
         };
-        let bar =
-            || Books::new(cluster, partition).bar(leaf, user, &size_of(Members::of(wish).needed()), wish.ask.is_none());
+        let bar = || {
+            let mut books = Books::new(cluster, partition);
+            match wish.ask {
+                Some(_) => books.bar_to_all(leaf, user, Members::of(wish).needed()),
+                None => books.bar(leaf, user, &wish.shape.size, true),
+            }
+        };
         match () {
             () if cluster.facts().nodes.is_empty() => Some(Wait::NoNodes),
             () if wish.ask.is_some() && attempt.outbox.room_for_grants() == 0 => Some(Wait::UnreadEvents),
@@ -116,11 +124,13 @@ impl Scheduler {
 
     fn survey(&self, cluster: &Cluster, wish: Wish<'_>, conditions: Conditions<'_>) -> Wait {
         let (Wish { application, shape, ask }, scheduling) = (wish, &cluster.queues().scheduling);
+        let books = Books::new(cluster, &shape.partition);
         let leeway =
-            if ask.is_none() { Leeway::of(cluster, application, shape, &BTreeMap::new()) } else { Leeway::Anywhere };
+            if ask.is_none() { Leeway::of(&books, application, shape, &BTreeMap::new()) } else { Leeway::Anywhere };
         if matches!(leeway, Leeway::Nowhere) {
             let count = application.submission.needs_at_once;
-            return if count > 1 { Wait::NoRoomForGang(count) } else { Wait::NoRoomForTasks };
+            let for_nodes = if count > 1 { Wait::NoRoomForGang(count) } else { Wait::NoRoomForTasks };
+            return books.bar_to_need(application, shape).unwrap_or(for_nodes);
         }
         let mut kept: BTreeMap<NodeId, Resources> = BTreeMap::new();
         for (other, claim) in self.claims(cluster, &shape.partition) {

@@ -8,6 +8,7 @@ use hawser_state::{Application, Cluster};
 use crate::Conditions;
 use crate::claims::Wish;
 use crate::constraints::Planned;
+use crate::leeway::is_lasting;
 use crate::nodes::Nodes;
 
 /// One wish for each container, in the order of their keys.
@@ -81,13 +82,27 @@ impl<'a> Fitter<'a, '_> {
             |wish: Wish<'_>| wish.constraints().iter().any(|it| matches!(it, Constraint::Count(it) if it.least > 0));
         let bulk = |size: &Resources| (size.named().map(|it| it.1).sum::<u64>(), size.memory_mb, size.vcores);
         order.sort_by_key(|&at| (follows(wishes[at]), Reverse(bulk(&wishes[at].shape.size))));
-        let chooses_rack =
-            |wish: &Wish<'_>| self.planned.founding(self.cluster, *wish).is_some_and(|it| it.scope == Scope::Rack);
-        if !wishes.iter().any(chooses_rack) {
+        if !self.planned.chooses_rack(self.cluster, wishes) {
             return self.put_in_order(wishes, &order, None);
         }
         let mut racks = self.cluster.index().pools.racks(&wishes.first()?.shape.partition);
         racks.find_map(|rack| self.put_in_order(wishes, &order, Some(rack)))
+    }
+
+    /// Takes room for as many of the first as fit, if that is `fewest` or more. Each number is tried afresh, as a larger
+    /// one may need another rack or node.
+    pub fn put_most(&mut self, wishes: &[Wish<'a>], fewest: usize) -> Option<Vec<NodeId>> {
+        let mut fits = |count: usize| {
+            let nodes = self.put_all(&wishes[..count]);
+            wishes.iter().zip(nodes.iter().flatten()).for_each(|(&wish, &node)| self.take_back(wish, node));
+            nodes.is_some()
+        };
+        let further = Vec::from_iter(fewest + 1..=wishes.len());
+        let count = match further.is_empty() || !fits(fewest) {
+            true => fewest,
+            false => fewest + further.partition_point(|&count| fits(count)),
+        };
+        self.put_all(&wishes[..count])
     }
 
     fn put_in_order(&mut self, wishes: &[Wish<'a>], order: &[usize], rack: Option<&Rack>) -> Option<Vec<NodeId>> {
@@ -110,7 +125,7 @@ impl<'a> Fitter<'a, '_> {
     }
 
     /// Where they will fit soonest: once the containers with time limits have ended, in turn; or failing that, once the
-    /// fewest nodes have emptied. It takes no room, and looks at every node.
+    /// fewest nodes have emptied, of tasks and then of masters. It takes no room, and looks at every node.
     ///
     /// With `shuns_old`, the nodes whose containers have run for longest come last, as those may never end.
     pub fn prospect(&mut self, wishes: &[Wish<'a>], shuns_old: bool) -> Option<Prospect> {
@@ -136,7 +151,17 @@ impl<'a> Fitter<'a, '_> {
             let by_this_plan = index.loads[node.index()].free.less(self.nodes.free(node));
             unlimited(node).fold(by_this_plan, |sum, it| sum.plus(&it.grant.key.shape.size))
         };
-        reliefs.extend(busy.into_iter().map(|node| (None, node, held(node))).filter(|it| it.2.memory_mb > 0));
+        reliefs.extend(busy.iter().map(|&node| (None, node, held(node))).filter(|it| it.2.memory_mb > 0));
+
+        let is_passing = |id| cluster.application(id).is_some_and(|it| !is_lasting(cluster, it));
+        let masters = |node| {
+            let all = cluster.containers_on(node).map(|it| &it.grant);
+            all.filter(|it| it.id.is_master() && is_passing(it.id.application()))
+        };
+        // The oldest is the likeliest never to end.
+        busy.sort_by_cached_key(|&node| masters(node).map(|it| it.at).min().map(Reverse));
+        let of_masters = |node| masters(node).fold(Resources::default(), |sum, it| sum.plus(&it.key.shape.size));
+        reliefs.extend(busy.iter().map(|&node| (None, node, of_masters(node))).filter(|it| it.2.memory_mb > 0));
 
         let after = |count: usize| {
             let (mut nodes, mut planned) = (self.nodes.clone(), self.planned.clone());

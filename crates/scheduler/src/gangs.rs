@@ -38,9 +38,22 @@ impl<'a> Planner<'a, '_> {
 
     /// Whether its queues and its master could take it now.
     pub fn may_have(&mut self, application: &'a Application, members: &Members<'a>) -> bool {
-        let (leaf, size) = (self.cluster.queue_of(application), size_of(members.needed()));
         application.attempt.outbox.room_for_grants() >= members.all.len()
-            && self.books.bar(leaf, &application.user, &size, false).is_none()
+            && self.books.bar_to_all(self.cluster.queue_of(application), &application.user, members.needed()).is_none()
+    }
+
+    /// How many of them the limits allow. Those beyond the minimum go by the same rules as any container.
+    fn most_allowed(&mut self, application: &'a Application, members: &Members<'a>) -> usize {
+        let (leaf, user, mut most) = (self.cluster.queue_of(application), &application.user, members.fewest);
+        self.books.charge(leaf, user, &size_of(members.needed()), false);
+        while let Some(Wish { shape, .. }) = members.all.get(most)
+            && self.books.bar(leaf, user, &shape.size, false).is_none()
+        {
+            self.books.charge(leaf, user, &shape.size, false);
+            most += 1;
+        }
+        self.books.refund(leaf, user, &size_of(&members.all[..most]), false);
+        most
     }
 
     /// Gives those that were granted, if any.
@@ -50,7 +63,7 @@ impl<'a> Planner<'a, '_> {
             return None;
         }
         let mut members = Members::of_gang(application, gang);
-        let mut size = size_of(members.needed());
+        let size = size_of(members.needed());
         let is_limited = members.needed().iter().all(|wish| wish.time_limit().is_some());
         let free = self.books.scale.total.less(self.books.used(QueueId::ROOT));
         if size.memory_mb > free.memory_mb
@@ -60,14 +73,8 @@ impl<'a> Planner<'a, '_> {
             return None;
         }
         let hidden = self.hide_what_is_needed_before(members.needed().iter().filter_map(|it| it.time_limit()).max());
-        let mut nodes = self.fitter(leaf).put_all(members.needed());
-        for &wish in &members.all[members.fewest..] {
-            size = size.plus(&wish.shape.size);
-            let is_allowed = self.books.capped_by(leaf, &size).is_none() && !self.is_backfilling;
-            let Some(nodes) = nodes.as_mut().filter(|_| is_allowed) else { break };
-            let Some(node) = self.fitter(leaf).put(wish, &wish.shape.size, None) else { break };
-            nodes.push(node);
-        }
+        let most = if self.is_backfilling { members.fewest } else { self.most_allowed(application, &members) };
+        let nodes = self.fitter(leaf).put_most(&members.all[..most], members.fewest);
         hidden.iter().for_each(|(node, room)| self.nodes.give(*node, room));
 
         let spots = Vec::from_iter(nodes?.into_iter().map(|node| Spot { node, locality: Locality::Any }));

@@ -133,6 +133,12 @@ impl Scale {
         [memory.max(vcores * self.vcore), memory.min(vcores * self.vcore)]
     }
 
+    /// The amount that has this share of each resource.
+    pub fn like_all(&self, share: f64) -> Resources {
+        let part = share / self.total.memory_mb.max(1) as f64;
+        self.total.map(|_, amount| (amount as f64 * part).round() as u64)
+    }
+
     /// Its dominant share.
     pub fn measure(&self, amount: &Resources) -> f64 {
         self.largest(amount).0[0]

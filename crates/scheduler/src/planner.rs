@@ -102,7 +102,7 @@ impl<'a, 'p> Planner<'a, 'p> {
 
     pub fn leeway(&self, wish: Wish<'_>) -> Leeway {
         match wish.ask {
-            None => Leeway::of(self.cluster, wish.application, wish.shape, &self.masters),
+            None => Leeway::of(&self.books, wish.application, wish.shape, &self.masters),
             Some(_) => Leeway::Anywhere,
         }
     }

@@ -119,21 +119,38 @@ impl<'a> Users<'a> {
         }
         let (unit, total) = (self.unit, pair(&scale.total));
         let ceil = |amount: f64| (amount - HAIR).ceil();
-        let round_up = |amount: Pair| each(|it| ((amount[it] - HAIR) / unit[it]).ceil() * unit[it]);
         let is_less = |a, b| scale.shares(a) < scale.shares(b);
         let larger = |a, b| if is_less(a, b) { b } else { a };
-        let (capacity, ratio) = (larger(pair(&share.guarantee), unit), scale.measure(used) / total[0].max(1.0));
-        let consumed = round_up(each(|it| total[it] * ratio));
+        let (capacity, ratio) = (self.capacity(scale, share), scale.measure(used) / total[0].max(1.0));
+        let consumed = self.round_up(each(|it| total[it] * ratio));
         let current = if is_less(consumed, capacity) { capacity } else { each(|it| consumed[it] + unit[it]) };
         let (active_used, weights) =
             (pair(&self.active_used), if self.active > 0 { self.active_weight.max(HAIR) } else { 1.0 });
         let even = each(|it| ceil((active_used[it] + unit[it]) / weights));
         let limit = larger(even, each(|it| ceil(current[it] * self.minimum)));
-        let most = match self.factor.filter(|_| share.guarantee.memory_mb > 0) {
+        let most = self.most(capacity, share);
+        *self.usual_limit.insert(self.round_up(if is_less(most, limit) { most } else { limit }))
+    }
+
+    /// What that limit could rise to.
+    pub fn ceiling(&self, scale: &Scale, share: &Share) -> Pair {
+        self.round_up(self.most(self.capacity(scale, share), share))
+    }
+
+    fn capacity(&self, scale: &Scale, share: &Share) -> Pair {
+        let guarantee = pair(&share.guarantee);
+        if scale.shares(guarantee) < scale.shares(self.unit) { self.unit } else { guarantee }
+    }
+
+    fn most(&self, capacity: Pair, share: &Share) -> Pair {
+        match self.factor.filter(|_| share.guarantee.memory_mb > 0) {
             Some(factor) => each(|it| (capacity[it] * factor + HAIR).floor()),
             None => pair(&share.maximum),
-        };
-        *self.usual_limit.insert(round_up(if is_less(most, limit) { most } else { limit }))
+        }
+    }
+
+    fn round_up(&self, amount: Pair) -> Pair {
+        each(|it| ((amount[it] - HAIR) / self.unit[it]).ceil() * self.unit[it])
     }
 
     pub fn limit_of(&self, user: &User, usual: Pair) -> Pair {

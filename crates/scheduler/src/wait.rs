@@ -29,6 +29,12 @@ pub(crate) enum Wait {
         used: Resources,
         limit: Resources,
     },
+    GangOverUserLimit {
+        user: User,
+        used: Resources,
+        asked: Resources,
+        limit: Resources,
+    },
     NoRoomForTasks,
     /// For this many at once.
     NoRoomForGang(u32),
@@ -66,6 +72,8 @@ pub(crate) enum GangProspect {
     Reserved(usize),
     /// Once enough has ended.
     Later,
+    /// Its constraints go by what others run.
+    Constrained,
     /// Not even if every task were to end.
     Never,
 }
@@ -88,8 +96,10 @@ impl Wait {
             Self::UserLimit { .. } => {
                 ("user_limit", "wait for the user's containers to end, or raise the user limits.")
             }
-            Self::NoRoomForTasks | Self::NoRoomForGang(_) => {
-                ("no_room_for_tasks", "wait for an application to end, or add a node.")
+            Self::GangOverUserLimit { .. } => ("user_limit", "ask for fewer, or raise the user limits."),
+            Self::NoRoomForTasks => ("no_room_for_tasks", "wait for an application to end, or add a node."),
+            Self::NoRoomForGang(_) => {
+                ("no_room_for_tasks", "ask for fewer, add nodes, or wait for other gangs to end.")
             }
             Self::MasterStarting => ("master_starting", "if this lasts, see `hawser logs --master`."),
             Self::SilentNode(_) => ("silent_node", "see `hawser node list`."),
@@ -102,6 +112,9 @@ impl Wait {
                 ("gang", "no task's end will help. Ask for fewer, loosen its constraints, or add nodes.")
             }
             Self::Gang { .. } => ("gang", "wait for containers to end, or give the gang a lower minimum."),
+            Self::NoNodeFits { constraint: Some(Constraint::Attribute(_)), nearest: None, .. } => {
+                ("constraint", "give a node that attribute, or loosen its constraints.")
+            }
             Self::NoNodeFits { constraint: Some(_), nearest: None, .. } => {
                 ("constraint", "wait for tagged containers to start or end, or loosen its constraints.")
             }
@@ -135,6 +148,9 @@ impl fmt::Display for Wait {
             Self::UserLimit { user, used, limit } => {
                 write!(f, "{user} holds {used}, and has reached the user limit of {limit}")
             }
+            Self::GangOverUserLimit { user, used, asked, limit } => {
+                write!(f, "its gang needs {asked}, and {user} holds {used} of the {limit} that one user may have")
+            }
             Self::NoRoomForTasks => {
                 f.write_str("no running node could hold one of its tasks beside the masters that are there")
             }
@@ -158,6 +174,7 @@ impl fmt::Display for Wait {
                     GangProspect::Reserved(1) => f.write_str("and has reserved a node"),
                     GangProspect::Reserved(nodes) => write!(f, "and has reserved {nodes} nodes"),
                     GangProspect::Later => f.write_str("and there is not yet room for all"),
+                    GangProspect::Constrained => f.write_str("and too few nodes meet its constraints now"),
                     GangProspect::Never => f.write_str("and the nodes could not hold them even if every task ended"),
                 }
             }

@@ -53,7 +53,7 @@ mirror! { pb:
     SharedFile { url, size, modified, unpack, pattern, visibility }
     MasterSpec { shape, launch, max_attempts, keep_containers, failure_window }
     Submission { id, key, name, kind, queue, priority, tags, master, needs, lifetime, is_hadoop, default_partition,
-        uploads, needs_at_once }
+        uploads, needs_at_once, needs_terms }
     Upload { digest, bytes }
     OwnedUpload { owner, upload }
     Usage { memory_mb_ms, vcore_ms }

@@ -86,6 +86,7 @@ impl Job {
             master: Some(master),
             needs: Some(self.shape.clone()),
             needs_at_once: at_once,
+            needs_terms: Some(self.terms.clone()).filter(|it| *it != Terms::default()),
             uploads: self.launch.files.iter().filter_map(upload_of).collect(),
             ..Default::default()
         })

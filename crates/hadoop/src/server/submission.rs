@@ -46,6 +46,7 @@ pub(super) fn submission(context: pb::Submission) -> Result<Submission, Exceptio
         master,
         needs: None,
         needs_at_once: 0,
+        needs_terms: None,
         uploads: Default::default(),
         lifetime: lifetime.map(Duration::from_secs),
         is_hadoop: true,

@@ -3,7 +3,7 @@
 use hawser_model::{QueueId, Resources};
 use hawser_state::Container;
 
-use super::starvation::Hunger;
+use super::starvation::{Claimant, Hunger};
 use super::{Round, is_stopping};
 use crate::claims::{Claim, Wish};
 use crate::fitting::{Members, size_of};
@@ -36,18 +36,32 @@ impl<'a> Round<'a> {
     pub fn make_room_for_gang(&mut self, first: Wish<'a>, leaf: QueueId, hunger: Hunger) -> Vec<Claim> {
         let members = Members::of(first);
         let (size, is_first) = (size_of(members.needed()), members.all[0].key() == first.key());
-        let Some(claimant) = is_first.then(|| self.claimant(first, &size, leaf, hunger)).flatten() else {
+        let is_allowed =
+            is_first && self.books.user_bar_to_all(leaf, &first.application.user, members.needed()).is_none();
+        let Some(claimant) = is_allowed.then(|| self.claimant(first, &size, leaf, hunger)).flatten() else {
             return Vec::new();
         };
+        if !self.planned.chooses_rack(self.cluster, members.needed()) {
+            return self.make_room_for_all(&members, claimant).unwrap_or_default();
+        }
+        let mut racks = self.cluster.index().pools.racks(self.partition);
+        let mut in_rack = |rack| self.make_room_for_all(&members, Claimant { rack: Some(rack), ..claimant });
+        racks.find_map(&mut in_rack).unwrap_or_default()
+    }
+
+    /// `None` if there cannot be room for all, and then nothing is changed.
+    fn make_room_for_all(&mut self, members: &Members<'a>, claimant: Claimant<'a>) -> Option<Vec<Claim>> {
+        let leaf = claimant.leaf;
         let (former_victims, formerly_emptied, mut claims) = (self.victims.clone(), self.emptied.clone(), Vec::new());
         for &wish in members.needed() {
-            let claimant = super::starvation::Claimant { wish, ..claimant };
+            let claimant = Claimant { wish, ..claimant };
             let Some(node) = (self.steps_left > 0).then(|| self.make_room(claimant)).flatten() else { break };
             self.settle_in(wish, leaf, node);
             claims.push(Claim::new(wish, node, true));
         }
         if claims.len() == members.fewest {
-            return if claims.iter().any(|claim| self.emptied.contains(&claim.node)) { claims } else { Vec::new() };
+            let is_needed = claims.iter().any(|claim| self.emptied.contains(&claim.node));
+            return Some(if is_needed { claims } else { Vec::new() });
         }
         for (wish, claim) in members.needed().iter().zip(claims) {
             self.nodes.give(claim.node, &wish.shape.size);
@@ -60,6 +74,6 @@ impl<'a> Round<'a> {
             Vec::from_iter(self.victims.difference(&former_victims).filter_map(|&id| self.cluster.container(id)));
         needless.into_iter().for_each(|it| self.spare_one(it));
         (self.givers, self.emptied) = (Default::default(), formerly_emptied);
-        Vec::new()
+        None
     }
 }

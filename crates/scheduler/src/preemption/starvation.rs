@@ -36,6 +36,8 @@ pub(super) struct Claimant<'a> {
     /// Whether it may take from other leaves, and from its own.
     pub across: bool,
     pub within: bool,
+    /// The only one in which room is of use.
+    pub rack: Option<&'a hawser_model::Rack>,
 }
 
 impl<'a> Round<'a> {
@@ -132,7 +134,7 @@ impl<'a> Round<'a> {
         let is_allowed = (across || within)
             && !self.books.is_over_limit(leaf, &application.user)
             && (wish.ask.is_some() || self.books.master_bar(leaf, &application.user, size).is_none());
-        is_allowed.then_some(Claimant { wish, leaf, across, within })
+        is_allowed.then_some(Claimant { wish, leaf, across, within, rack: None })
     }
 
     /// Whether some application of `leaf` might have to give something up. `is_capped` says that the claimant is held

@@ -34,12 +34,13 @@ impl<'a> Round<'a> {
         let (wish, size) = (claimant.wish, &claimant.wish.shape.size);
         let (cluster, conditions, is_hadoop) = (self.cluster, self.conditions, wish.application.submission.is_hadoop);
         let leeway = if wish.ask.is_none() {
-            Leeway::of(cluster, wish.application, wish.shape, &BTreeMap::new())
+            Leeway::of(&self.books, wish.application, wish.shape, &BTreeMap::new())
         } else {
             Leeway::Anywhere
         };
         let suits = move |round: &Self, node| {
             leeway.allows(node)
+                && claimant.rack.is_none_or(|rack| cluster.node(node).is_some_and(|it| it.spec.rack == *rack))
                 && wish.could_use(cluster, conditions, node)
                 && round.planned.allows(cluster, wish, node)
         };

@@ -7,7 +7,7 @@ use hawser_state::command::{Amend, EditNodes, MoveClock, Place as Grants, Spot};
 
 use crate::harness::*;
 
-fn gang(minimum: Option<u32>) -> Terms {
+pub fn gang(minimum: Option<u32>) -> Terms {
     Terms { gang: Some(Gang { minimum, ..Gang::default() }), ..Terms::default() }
 }
 
@@ -15,19 +15,19 @@ fn limited(seconds: u64) -> Terms {
     Terms { time_limit: Some(Duration::from_secs(seconds)), ..Terms::default() }
 }
 
-fn tagged(tag: &str, constraints: impl Into<Vec<Constraint>>) -> Terms {
+pub fn tagged(tag: &str, constraints: impl Into<Vec<Constraint>>) -> Terms {
     Terms { tags: [tag.into()].into(), constraints: constraints.into(), ..Terms::default() }
 }
 
 impl Harness {
     /// A new application, which asks for so many GiB, so many times.
-    fn wants(&mut self, terms: Terms, groups: &[(u64, u32)]) -> ApplicationId {
+    pub fn wants(&mut self, terms: Terms, groups: &[(u64, u32)]) -> ApplicationId {
         let id = self.unmanaged(0);
         self.ask_on(id, terms, groups);
         id
     }
 
-    fn ask_on(&mut self, id: ApplicationId, terms: Terms, groups: &[(u64, u32)]) {
+    pub fn ask_on(&mut self, id: ApplicationId, terms: Terms, groups: &[(u64, u32)]) {
         let rows = (0..)
             .zip(groups)
             .map(|(at, &(size, count))| row(&AskKey::new(at, gib(size)).on(terms.clone()), "*", count, true));
@@ -35,16 +35,16 @@ impl Harness {
         self.settle();
     }
 
-    fn held(&self, id: ApplicationId) -> usize {
+    pub fn held(&self, id: ApplicationId) -> usize {
         self.containers(id).len()
     }
 
-    fn end_all(&mut self, id: ApplicationId) {
+    pub fn end_all(&mut self, id: ApplicationId) {
         self.containers(id).into_iter().for_each(|it| self.exit(it, ExitCode::SUCCESS));
         self.settle();
     }
 
-    fn pass(&mut self, seconds: u64) {
+    pub fn pass(&mut self, seconds: u64) {
         self.now.0 += seconds * 1000;
         self.settle();
     }

@@ -1,5 +1,6 @@
 //! The state and the planner together, with the invariants and a snapshot checked after every step.
 
+mod gang_limits;
 mod gangs;
 mod hadoop;
 mod harness;

@@ -59,6 +59,9 @@ fn scoped_tag(text: &str) -> Result<(Scope, String), &'static str> {
 
 fn attribute(text: &str) -> Result<AttributeTest, &'static str> {
     let (name, values) = text.split_once('=').map_or((text, None), |(name, values)| (name, Some(values)));
+    if values.is_some_and(|it| it.starts_with('=')) {
+        return Err("expected NAME=VALUE, with one =");
+    }
     let values = values.into_iter().flat_map(|it| it.split(',')).map(|it| it.trim().to_owned()).collect();
     Ok(AttributeTest { name: name.trim_end_matches('!').trim().into(), values, is_negated: name.ends_with('!') })
 }

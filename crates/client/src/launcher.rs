@@ -66,6 +66,19 @@ impl Launcher {
         }
     }
 
+    /// Waits until a container that has been started has its files and its image, so that its command runs. Drop it when
+    /// the completion comes.
+    pub(crate) fn until_under_way(&self, container: &Container) -> impl Future<Output = ()> + Send + use<> {
+        let (id, node) = (container.id, LauncherClient::new(self.channel(&container.address)));
+        let request = pb::ProbeRequest { token: container.token.to_vec() };
+        async move {
+            // A refusal comes from a node that has joined afresh, and so has it no more.
+            if persist(id, (node, request), |(mut node, it)| async move { node.probe(it).await }).await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
     /// Keeps a container's room until it is released, for a master that runs the work itself. A grant that is not
     /// started is withdrawn, so this starts a process that does nothing.
     pub fn hold(&self, container: &Container) -> impl Future<Output = Result<()>> + Send + use<> {

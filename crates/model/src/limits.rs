@@ -58,7 +58,7 @@ pub const PORTS: usize = CONSTRAINTS - 2;
 /// What a master says of its service, or of an instance's failure.
 pub const REMARK_BYTES: usize = 512;
 
-pub(crate) fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
+pub fn check_length(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
     require!(bytes <= limit, "{what} has {bytes} bytes, over the size limit of {limit}");
     Ok(())
 }

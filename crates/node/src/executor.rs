@@ -15,6 +15,11 @@ pub trait Executor: Send + Sync {
 
     async fn start(&self, permit: Permit, launch: LaunchSpec) -> io::Result<Box<dyn Process>>;
 
+    /// Whether a container that has been started still waits for its files or its image.
+    fn is_fetching(&self, _id: ContainerId) -> bool {
+        false
+    }
+
     /// Removes what is left of containers that have ended, apart from their logs.
     async fn discard(&self, containers: Vec<ContainerId>) -> io::Result<()>;
 

@@ -21,18 +21,30 @@ async fn start(desk: &Desk, request: pb::StartRequest) -> Result<(), Refusal> {
     desk.start(permit, launch).await
 }
 
+async fn probe(desk: &Desk, request: pb::ProbeRequest) -> Result<bool, Refusal> {
+    desk.is_under_way(desk.key()?.open_permit(&request.token).ok_or(Refusal::NotForThisNode)?.id).await
+}
+
+fn status(refusal: Refusal) -> Status {
+    let code = match refusal {
+        Refusal::NotYet => Code::Unavailable,
+        Refusal::NotForThisNode => Code::Unauthenticated,
+        Refusal::Lost(_) | Refusal::Expired(_) | Refusal::Unknown(_) => Code::FailedPrecondition,
+        Refusal::Invalid(_) => Code::InvalidArgument,
+    };
+    Status::new(code, refusal.to_string())
+}
+
 #[tonic::async_trait]
 impl Launcher for Desk {
     async fn start(&self, request: Request<pb::StartRequest>) -> Result<Response<pb::StartReply>, Status> {
-        let result = start(self, request.into_inner()).await;
-        result.map(|()| Response::new(pb::StartReply {})).map_err(|refusal| {
-            let code = match refusal {
-                Refusal::NotYet => Code::Unavailable,
-                Refusal::NotForThisNode => Code::Unauthenticated,
-                Refusal::Lost(_) | Refusal::Expired(_) | Refusal::Unknown(_) => Code::FailedPrecondition,
-                Refusal::Invalid(_) => Code::InvalidArgument,
-            };
-            Status::new(code, refusal.to_string())
-        })
+        start(self, request.into_inner()).await.map(|()| Response::new(pb::StartReply {})).map_err(status)
+    }
+
+    async fn probe(&self, request: Request<pb::ProbeRequest>) -> Result<Response<pb::ProbeReply>, Status> {
+        match probe(self, request.into_inner()).await.map_err(status)? {
+            true => Ok(Response::new(pb::ProbeReply {})),
+            false => Err(Status::unavailable("its command is not running")),
+        }
     }
 }

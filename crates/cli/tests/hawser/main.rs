@@ -25,5 +25,6 @@ mod run;
 mod services;
 mod soak;
 mod support;
+mod updates;
 mod upkeep;
 mod uploads;

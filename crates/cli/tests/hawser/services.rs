@@ -32,11 +32,11 @@ impl Cluster {
         self.service(format!("apply $T/s.toml {flags}").trim()).await
     }
 
-    async fn report(&self, name: &str) -> ServiceReport {
+    pub async fn report(&self, name: &str) -> ServiceReport {
         self.client.service(&name.parse().unwrap()).await.unwrap()
     }
 
-    async fn until_report(&self, name: &str, holds: impl Fn(&ServiceReport) -> bool) -> ServiceReport {
+    pub async fn until_report(&self, name: &str, holds: impl Fn(&ServiceReport) -> bool) -> ServiceReport {
         patiently(async {
             loop {
                 let report = self.report(name).await;

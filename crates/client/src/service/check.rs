@@ -65,6 +65,13 @@ impl Checks {
                 (None, _) => {}
                 (Some(Health::Ready), None) => std::future::pending().await,
                 (Some(_), None) => sleep(self.readiness.settle).await,
+                (Some(Health::Unready(_)), Some(_)) => {
+                    let left = self
+                        .readiness
+                        .within
+                        .saturating_sub(self.unready_since.map_or(Duration::ZERO, |it| it.elapsed()));
+                    sleep(self.readiness.interval.min(left)).await
+                }
                 (Some(_), Some(_)) => sleep(self.readiness.interval).await,
             }
             let _socket = sockets.acquire().await;

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use hawser_api::{Convert, pb};
+use hawser_model::limits::{LAUNCH_BYTES, check_length};
 use hawser_model::service::{Brief, ComponentName, Instance, InstanceName, Placeholder, Recipe, ServiceSpec};
 use hawser_model::{AskKey, Constraint, Invalid, LaunchSpec, Scope, Terms};
 use prost::Message;
@@ -46,7 +47,8 @@ pub(super) struct Definition {
     pub spec: Arc<ServiceSpec>,
     /// The revision that each component should have.
     pub current: BTreeMap<ComponentName, u64>,
-    /// Those, and the ones before the update that is under way.
+    /// And the one that it had before the update that is under way.
+    pub former: BTreeMap<ComponentName, u64>,
     pub revisions: BTreeMap<u64, Revision>,
 }
 
@@ -54,32 +56,39 @@ pub(super) struct Definition {
 pub(super) struct Peers {
     values: BTreeMap<Placeholder, String>,
     pub hash: u64,
+    /// The first address that is left out of a list, as its instance has yet to have one.
+    pub lacks: Option<Invalid>,
 }
 
 impl Definition {
     pub fn new(Brief { version, spec, former, .. }: &Brief) -> Self {
         let revision = |recipe: &Recipe| hash(&Convert::<pb::Recipe>::to_wire(recipe).encode_to_vec());
+        let revisions_of =
+            |spec: &ServiceSpec| spec.components.iter().map(|it| (it.name.clone(), revision(&it.recipe))).collect();
         let recipes = former.iter().chain([spec]).flat_map(|it| &it.components).map(|it| &it.recipe);
         Self {
             version: *version,
             spec: spec.clone(),
-            current: spec.components.iter().map(|it| (it.name.clone(), revision(&it.recipe))).collect(),
+            current: revisions_of(spec),
+            former: former.as_deref().map(revisions_of).unwrap_or_default(),
             revisions: recipes
                 .map(|it| (revision(it), Revision { recipe: it.clone(), references: it.references() }))
                 .collect(),
         }
     }
 
-    /// An instance that is down counts with its last address, which it is likely to have again. It fails while one has
-    /// yet to have any.
+    /// An instance that is down counts with its last address, which it is likely to have again. It fails while one that
+    /// is named by itself has yet to have any.
     pub fn peers(&self, revision: &Revision, slots: &BTreeMap<InstanceName, Slot>) -> Result<Peers, Invalid> {
         let look_up = |name: &InstanceName, look: &dyn Fn(&Instance) -> Option<String>| {
             let placed = slots.get(name).map(|it| &it.record).filter(|it| !it.host.is_empty());
             placed.and_then(look).ok_or_else(|| Invalid(format!("the address of {name}")))
         };
-        let join = |component, look: &dyn Fn(&Instance) -> Option<String>| {
+        let mut lacks = None;
+        let mut join = |component, look: &dyn Fn(&Instance) -> Option<String>| {
             let each = self.spec.component(component)?.instances().map(|name| look_up(&name, look));
-            each.collect::<Result<Vec<_>, _>>().map(|all| all.join(","))
+            let known = each.filter_map(|it| it.map_err(|unknown| _ = lacks.get_or_insert(unknown)).ok());
+            Ok::<_, Invalid>(Vec::from_iter(known).join(","))
         };
         let mut values = BTreeMap::new();
         for placeholder in &revision.references {
@@ -94,7 +103,7 @@ impl Definition {
             values.insert(placeholder.clone(), value);
         }
         let hash = hash(Vec::from_iter(values.values().map(String::as_str)).join(" ").as_bytes());
-        Ok(Peers { values, hash })
+        Ok(Peers { values, hash, lacks })
     }
 
     pub fn launch(&self, recipe: &Recipe, instance: &Instance, peers: &Peers) -> Result<LaunchSpec, Invalid> {
@@ -106,7 +115,12 @@ impl Definition {
             Placeholder::Port(name) => instance.ports.get(&name).map(u32::to_string),
             other => peers.values.get(&other).cloned(),
         };
-        let mut launch = recipe.fill(|it| value(it).ok_or_else(|| Invalid("a placeholder has no value".into())))?;
+        let mut bytes = 0;
+        let mut launch = recipe.fill(|placeholder| {
+            let text = value(placeholder).ok_or_else(|| Invalid("a placeholder has no value".into()))?;
+            bytes += text.len();
+            check_length("what fills the placeholders", bytes, LAUNCH_BYTES).map(|()| text)
+        })?;
         let own = [
             ("SERVICE", Placeholder::Service),
             ("INSTANCE", Placeholder::Instance),

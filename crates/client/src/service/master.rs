@@ -16,7 +16,7 @@ use hawser_model::{
     host_and_port,
 };
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::calls::stub;
 use super::check::{Checks, Health};
@@ -142,6 +142,10 @@ impl Run {
         let mut gone = BTreeSet::from_iter(self.published.values().filter_map(|it| it.container));
         gone.retain(|id| !live.remove(id));
         self.strays.extend(live);
+        let mut grants = BTreeMap::from_iter(registration.containers.into_iter().map(|it| (it.id, it)));
+        for slot in self.roster.slots.values_mut().filter(|it| it.record.state == InstanceState::Unready) {
+            slot.grant = slot.record.container.and_then(|id| grants.remove(&id));
+        }
         while cursor < registration.backlog_end {
             let delivery = self.master.exchange(Duration::ZERO).await?;
             cursor = delivery.cursor;
@@ -216,13 +220,22 @@ impl Run {
         let to_start = slot.grant.as_ref().zip(slot.launch.as_ref());
         let (start, id) =
             (to_start.map(|(grant, launch)| self.master.launcher().start(grant, launch)), record.container?);
+        // Without a port, nothing else shows that its command has begun.
+        let grant = slot.grant.as_ref().filter(|_| readiness.port.is_none());
+        let under_way = grant.map(|grant| self.master.launcher().until_under_way(grant));
         Some(self.host().spawn(async move {
             if let Some(start) = start
                 && let Err(error) = start.await
             {
                 return drop(news.send((record.name, id, News::NotStarted(error))).await);
             }
-            let mut checks = Checks::new(readiness, &record);
+            let (within, mut checks) = (readiness.within, Checks::new(readiness, &record));
+            if let Some(under_way) = under_way
+                && timeout(within, under_way).await.is_err()
+            {
+                let health = Health::Failed("its files or its image had not been fetched".into());
+                return drop(news.send((record.name, id, News::Health(health))).await);
+            }
             while news.send((record.name.clone(), id, News::Health(checks.next(&host, &sockets).await))).await.is_ok() {
             }
         }))

@@ -69,8 +69,16 @@ impl Roster {
             }
             remarks.extend(held_up);
         }
-        let is_stuck = |it: &&Slot| it.is_failing() || it.record.state == InstanceState::Failed;
-        let (state, remark) = match spec.components.iter().flat_map(|it| self.slots_of(it)).find(is_stuck) {
+        let stuck_in = |component: &Component| {
+            // To have run for a while proves nothing of one whose end is awaited.
+            let is_awaited =
+                must_finish(component) && spec.components.iter().any(|it| it.after.contains(&component.name));
+            let is_stuck = |it: &&Slot| {
+                it.is_failing() || it.record.state == InstanceState::Failed || (is_awaited && it.record.failures > 0)
+            };
+            self.slots_of(component).find(is_stuck)
+        };
+        let (state, remark) = match spec.components.iter().find_map(stuck_in) {
             Some(slot) => (ServiceState::Stalled, format!("{} has failed", slot.record.name)),
             None => remarks
                 .into_iter()
@@ -105,7 +113,7 @@ impl Roster {
     /// Replaces instances whose recipe or settings are out of date, or whose node is being drained, as far as the
     /// component can spare them. Gives a remark while any is left.
     fn roll(&mut self, component: &Component, peers: &AllPeers, now: Instant) -> Option<String> {
-        let Definition { spec, current, .. } = &self.definition;
+        let Definition { spec, current, former, .. } = &self.definition;
         let revision = current[&component.name];
         let is_behind = |other: &&Component| {
             let is_done =
@@ -116,7 +124,7 @@ impl Roster {
         let is_stalled = self.slots_of(component).any(|it| it.record.revision == revision && it.is_failing());
         let bar = match (earlier, &peers[&revision]) {
             (Some(earlier), _) => Some(format!("the update of {}", earlier.name)),
-            (_, Err(unknown)) => Some(unknown.to_string()),
+            (_, Err(unknown) | Ok(Peers { lacks: Some(unknown), .. })) => Some(unknown.to_string()),
             _ => is_stalled.then(|| "the instance that has failed".into()),
         };
         let passing = self.slots_of(component).filter(|it| it.is_passing).count() as u32;
@@ -124,14 +132,24 @@ impl Roster {
         let mut remark = None;
         for name in component.instances() {
             let Some(slot) = self.slots.get_mut(&name) else { continue };
+            slot.follow(component.restart);
+            // An update in between has been forgotten.
+            if let Some(&former) = former.get(&component.name).filter(|_| bar.is_some())
+                && slot.record.is_proven
+                && !slot.is_running()
+                && !peers.contains_key(&slot.record.revision)
+            {
+                slot.stop();
+                slot.record.revision = former;
+            }
             let (record, own_peers) = (&slot.record, peers.get(&slot.record.revision).and_then(|it| it.as_ref().ok()));
             let is_old = record.revision != revision;
             // A recipe is worth keeping only if it has worked, and for a restart only if it is still known.
             let is_worth_keeping = record.is_proven && (slot.is_running() || own_peers.is_some());
             let updates = is_old && (bar.is_none() || !is_worth_keeping);
+            let has_old_settings = own_peers.is_some_and(|it| it.lacks.is_none() && it.hash != record.peers);
             let moves = slot.is_running()
-                && (own_peers.is_some_and(|it| it.hash != record.peers)
-                    || record.node.as_ref().is_some_and(|node| self.draining.contains(node)));
+                && (has_old_settings || record.node.as_ref().is_some_and(|node| self.draining.contains(node)));
             let is_ready = record.state == InstanceState::Ready;
             if !(updates || moves) || (is_ready && spare == 0) {
                 let awaited = bar.as_deref().unwrap_or("others to be ready");
@@ -142,7 +160,7 @@ impl Roster {
             }
             tracing::info!(instance = %name, has_new_recipe = updates, "replacing an instance");
             spare -= u32::from(is_ready);
-            if updates { slot.revise(revision, now) } else { slot.stop() }
+            if updates || (has_old_settings && !is_old) { slot.revise(revision, now) } else { slot.stop() }
         }
         remark
     }
@@ -179,6 +197,10 @@ impl Roster {
             (InstanceState::Waiting, ..) if slot.is_due => "waits for a container".into(),
             (InstanceState::Waiting, ..) => "waits out its backoff".into(),
             (InstanceState::Placed, ..) if self.sending_bytes >= SENDING_BYTES => "waits for others to start".into(),
+            // One that has run is restarted without those who are still to come.
+            (InstanceState::Placed, Some(Ok(Peers { lacks: Some(unknown), .. })), _) if !slot.record.is_proven => {
+                format!("waits for {unknown}")
+            }
             (InstanceState::Placed, Some(Ok(peers)), _) if slot.has_ports => {
                 let recipe = &self.definition.revisions[&slot.record.revision].recipe;
                 match self.definition.launch(recipe, &slot.record, peers) {

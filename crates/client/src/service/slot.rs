@@ -22,7 +22,7 @@ pub(super) struct Slot {
     /// Nodes that could not start it. They are avoided for a moment of its next ask.
     pub avoided: BTreeSet<NodeName>,
     pub avoids_until: Option<Instant>,
-    /// Until it is started.
+    /// Unless it was ready when this master took over.
     pub grant: Option<Container>,
     pub has_ports: bool,
     /// To be sent once the record is published.
@@ -116,7 +116,16 @@ impl Slot {
         }
     }
 
-    /// Gives it another recipe, and a clean record.
+    /// One that has ended for good starts again if its policy has been changed to say so.
+    pub fn follow(&mut self, restart: Restart) {
+        if let (InstanceState::Failed, Restart::Always | Restart::OnFailure) | (InstanceState::Done, Restart::Always) =
+            (self.record.state, restart)
+        {
+            (self.record.state, self.record.failures) = (InstanceState::Waiting, 0);
+        }
+    }
+
+    /// Gives it another recipe or other settings, and a clean record.
     pub fn revise(&mut self, revision: u64, now: Instant) {
         self.stop();
         let record = &mut self.record;

@@ -241,8 +241,10 @@ impl ServiceReport {
         let is_meant = |it: &&Instance| it.name.is_meant_by(&target);
         let (meant, names) =
             (Vec::from_iter(self.instances.iter().filter(is_meant)), self.components.iter().map(|it| it.name.as_str()));
+        // It may have been scaled away, or paused.
+        let component = target.parse::<InstanceName>().map_or_else(|_| target.clone(), |it| it.component.to_string());
         require!(
-            !meant.is_empty() || names.clone().any(|name| name == target),
+            !meant.is_empty() || names.clone().any(|name| name == component),
             "{} has no component or instance {target:?}; its components are {}",
             self.name,
             Vec::from_iter(names).join(", ")

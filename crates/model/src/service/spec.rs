@@ -205,7 +205,7 @@ impl Recipe {
             let is_plain = path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic());
             require!(is_plain, "`ready-path` begins with / and has no spaces, unlike {path:?}; write %20 for one");
         }
-        require!(settle < within, "`ready-after` must be shorter than `ready-within`");
+        require!(settle < within, "`ready-within` must be longer than `ready-after`, which is {settle:?}");
         Ok(())
     }
 }

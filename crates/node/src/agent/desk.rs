@@ -67,6 +67,11 @@ impl Desk {
         self.ask(|reply| Input::Steer(id, steering, reply)).await
     }
 
+    /// Whether the container has been started, has its files and its image, and has not ended.
+    pub async fn is_under_way(&self, id: ContainerId) -> Result<bool, Refusal> {
+        self.ask(|reply| Input::Probe(id, reply)).await
+    }
+
     /// The node is given no containers until this is `None` again.
     pub fn set_problem(&self, problem: Option<String>) {
         drop(self.inputs.send(Input::Problem(problem.map(|text| keep_end(&text, TEXT_BYTES)))));

@@ -168,6 +168,10 @@ impl Keeper {
                 self.replies.push((reply, result));
             }
             Input::Steer(id, steering, reply) => drop(reply.send(self.steer(id, steering))),
+            Input::Probe(id, reply) => {
+                let is_running = matches!(self.held.get(&id), Some(Held::Running { .. }));
+                drop(reply.send(Ok(is_running && !self.executor.is_fetching(id))));
+            }
             Input::Cleared(applications) => self.reporter.iter_mut().for_each(|it| it.cleared(&applications)),
             Input::Problem(problem) => {
                 if std::mem::replace(&mut self.spec.problem, problem) != self.spec.problem {

@@ -36,6 +36,7 @@ pub enum Error {
 enum Input {
     Start(Box<(Permit, LaunchSpec)>, oneshot::Sender<Result<(), Refusal>>),
     Steer(ContainerId, Steering, oneshot::Sender<Result<Standing, Refusal>>),
+    Probe(ContainerId, oneshot::Sender<Result<bool, Refusal>>),
     Cleared(Vec<ApplicationId>),
     Problem(Option<String>),
     Retire(oneshot::Sender<()>),

@@ -16,6 +16,8 @@ const WORK: &str = "work";
 const LAUNCH: &str = "launch";
 const CONTROL: &str = "control";
 const EXIT: &str = "exit";
+/// An empty file, which is there until all that must be fetched has been.
+const FETCHING: &str = "fetching";
 
 #[derive(Clone)]
 pub(super) struct ContainerFolder(pub PathBuf);
@@ -41,8 +43,19 @@ impl ContainerFolder {
         fs::write(self.0.join(LAUNCH), supervision.encode_to_vec())?;
         // Its room is taken now, so that a disk that fills up cannot lose the exit. These bytes read as none.
         fs::write(self.0.join(EXIT), [0xff; 64])?;
+        if supervision.fetch.is_some() || supervision.image.is_some() {
+            File::create(self.0.join(FETCHING))?;
+        }
         rustix::fs::mkfifoat(CWD, self.0.join(CONTROL), Mode::RUSR | Mode::WUSR)?;
         File::options().read(true).write(true).open(self.0.join(CONTROL))
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        self.0.join(FETCHING).exists()
+    }
+
+    pub fn note_fetched(&self) -> io::Result<()> {
+        remove(&self.0.join(FETCHING))
     }
 
     pub fn read_supervision(&self) -> io::Result<stored::Supervision> {

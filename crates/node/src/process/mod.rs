@@ -137,6 +137,10 @@ impl Executor for Processes {
         })
     }
 
+    fn is_fetching(&self, id: ContainerId) -> bool {
+        self.shared.site.folder(id).is_fetching()
+    }
+
     async fn discard(&self, containers: Vec<ContainerId>) -> io::Result<()> {
         let shared = self.shared.clone();
         shared.early_orders.lock().retain(|id, _| !containers.contains(id));

@@ -29,7 +29,7 @@ use crate::logs::rotate_all;
 pub(super) fn supervise(folder: &ContainerFolder, control: OwnedFd) -> io::Result<()> {
     let exit = settle_in(folder).map_err(nodes_fault).and_then(|(supervision, work)| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(nodes_fault)?;
-        runtime.block_on(run(supervision, work, control.try_clone().map_err(nodes_fault)?))
+        runtime.block_on(run(folder, supervision, work, control.try_clone().map_err(nodes_fault)?))
     });
     // The agent takes the closing of `control` for the end, so that comes after this.
     rights::as_agent(|| folder.write_exit(&exit.unwrap_or_else(not_started)))
@@ -49,7 +49,7 @@ fn settle_in(folder: &ContainerFolder) -> io::Result<(Supervision, PathBuf)> {
     Ok((supervision, work))
 }
 
-async fn run(supervision: Supervision, work: PathBuf, control: OwnedFd) -> io::Result<Exit> {
+async fn run(folder: &ContainerFolder, supervision: Supervision, work: PathBuf, control: OwnedFd) -> io::Result<Exit> {
     let logs = &Path::new(OsStr::from_bytes(&supervision.log_folder)).to_owned();
     let bundle = supervision.image.as_ref().map(|it| it.bundle_folder.clone().into());
     let scratch = Scratch::new([work.clone(), logs.clone()].into_iter().chain(bundle).collect());
@@ -71,6 +71,7 @@ async fn run(supervision: Supervision, work: PathBuf, control: OwnedFd) -> io::R
         exit = supervisor.until_stop() => return Ok(exit),
         prepared = prepared => prepared.map_err(io::Error::other)??,
     };
+    rights::as_agent(|| folder.note_fetched()).map_err(nodes_fault)?;
     let copying = async {
         tokio::join!(stdout.copy(), stderr.copy());
         std::future::pending().await

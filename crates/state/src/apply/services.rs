@@ -1,9 +1,12 @@
 //! How services are made, changed and removed, each in one step with its application.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hawser_model::limits::{SERVICES, SERVICES_OF_A_USER};
-use hawser_model::service::{Publication, ServiceChange, ServiceSpec, ServiceState, Standing};
+use hawser_model::service::{
+    InstanceName, Placeholder, Publication, ServiceChange, ServiceSpec, ServiceState, Standing,
+};
 use hawser_model::{ApplicationId, Invalid, QueuePath, User, require};
 
 use super::Step;
@@ -26,6 +29,30 @@ impl Cluster {
         let own = all.values().filter(|it| it.user == *user).count();
         require!(own < SERVICES_OF_A_USER, "{user} already has the limit of {SERVICES_OF_A_USER} services");
         Ok(())
+    }
+}
+
+/// Instances are replaced one at a time, and each needs all the addresses that it names. So none could be first in a
+/// component that both gains a port that is named, and names one that is gained.
+fn check_can_roll(service: &ServiceRecord, spec: &ServiceSpec) -> Result<(), Invalid> {
+    let mut gains = BTreeMap::new();
+    for component in &spec.components {
+        for placeholder in component.recipe.references() {
+            let (Placeholder::PortOf(_, port) | Placeholder::AddressesOf(_, port)) = &placeholder else { continue };
+            let Some(owner) = placeholder.component() else { continue };
+            let first = InstanceName { component: owner.clone(), index: 0 };
+            let mut instances = service.instances.range(first..).take_while(|(name, _)| name.component == *owner);
+            if instances.any(|(_, it)| it.is_proven && !it.ports.contains_key(port)) {
+                gains.insert((&component.name, owner.clone()), port.clone());
+            }
+        }
+    }
+    match gains.iter().find(|((reader, _), _)| gains.keys().any(|(_, owner)| owner == *reader)) {
+        Some(((reader, owner), port)) => Err(Invalid(format!(
+            "{reader} names the port {port}, which {owner} does not have yet; add the port first, and name it once the \
+             service is ready"
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -135,6 +162,7 @@ impl Step<'_> {
         };
         let queue = queue.unwrap_or_else(|| running.queue.clone());
         self.cluster.check_components_fit(&spec, &queue)?;
+        check_can_roll(&service, &spec)?;
         self.adjust(Adjust { application, adjustment: Adjustment::Queue(queue) })?;
         if spec.priority != service.spec.priority {
             self.adjust(Adjust { application, adjustment: Adjustment::Priority(spec.priority) })?;

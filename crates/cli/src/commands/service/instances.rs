@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use hawser_client::service::{request_id, send_message};
 use hawser_client::{Client, LogEvent, LogQuery, Output};
+use hawser_model::limits::INSTANCES;
 use hawser_model::service::{Instance, InstanceName, InstanceState, ServiceName};
 use hawser_model::{ApplicationId, ContainerId, Invalid, Signal};
 use serde_json::json;
@@ -200,8 +201,12 @@ impl Owners<'_> {
             self.known.entry(container).or_default();
             let components = self.client.service(service).await.map(|it| it.components).unwrap_or_default();
             for it in components {
-                let names = (0..it.count).map(|index| InstanceName { component: it.name.clone(), index });
-                self.by_request.extend(names.map(|name| (request_id(&name), name)));
+                // The count may have been higher.
+                let mut names =
+                    (0..INSTANCES).map(|index| InstanceName { component: it.name.clone(), index }).peekable();
+                if names.peek().is_some_and(|first| !self.by_request.contains_key(&request_id(first))) {
+                    self.by_request.extend(names.map(|name| (request_id(&name), name)));
+                }
             }
         }
         Ok(self.known[&container].and_then(|request| self.by_request.get(&request)))

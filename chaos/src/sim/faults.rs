@@ -276,9 +276,9 @@ impl Strike<'_> {
                 }));
                 sleep(lasts).await;
                 disk.set_fault(None);
-                // It may have yet to notice.
+                // It may have yet to notice, and may have been restarted meanwhile.
                 if disk.has_failed() {
-                    process.kill();
+                    cluster.process(target).kill();
                 }
             }
             AddServer | RemoveServer | ReplaceServer | WipeServer | TransferLead | BackUp | DrainNode => {}
